@@ -71,7 +71,9 @@ type Attrs struct {
 	Mode     uint32 // the low twelve bits of st_mode
 	UID, GID uint32
 	Mtime    time.Time
-	Xattrs   map[string][]byte // by full name, such as "user.origin"
+	// Xattrs are keyed by full name, such as "user.origin". Unless the store is flat, nil means that they were
+	// not fetched, and on a write that the file keeps those it has.
+	Xattrs map[string][]byte
 	// Since is set on a directory of a flat store that was marked after others had filled it:
 	// objects older than this carry no attributes worth a request.
 	Since time.Time

@@ -31,6 +31,8 @@ type Store interface {
 	// Stat describes path, with its attributes and token. On a flat store it looks at one object and nothing
 	// else: the file's, or with kind Dir the directory's own. Other stores ignore kind.
 	Stat(ctx context.Context, path string, kind Kind) (Entry, error)
+	// Xattrs returns the user attributes of path, which only a flat store's Stat carries.
+	Xattrs(ctx context.Context, path string) (map[string][]byte, error)
 	// List yields pages in order of key until the last or an error; a failure is never a short listing.
 	// It fetches a page only when asked for it. A missing directory is fs.ErrNotExist, or on a flat store empty.
 	List(ctx context.Context, q Query) iter.Seq2[Page, error]
