@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# Installs what the tests need. Sourced by servers.sh.
+
+lib=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=${MOUNTFS_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mountfs-test}
+maven=${MOUNTFS_TEST_MAVEN:-https://repo.maven.apache.org/maven2}
+versitygw_version=v1.8.0
+
+# COMMAND:PACKAGE, for each program that the tests run.
+packages=(
+	curl:curl
+	fusermount3:fuse3
+	getfattr:attr
+	git:git
+	parallel:parallel
+	rsync:rsync
+	sqlite3:sqlite3
+	ss:iproute2
+	unzip:unzip
+	vim:vim
+	zip:zip
+)
+
+say() { echo "${0##*/}: $*" >&2; }
+die() { say "$@" && exit 1; }
+
+# install_packages COMMAND:PACKAGE... installs the package of each command that is missing.
+install_packages() {
+	local entry missing=() sudo=()
+	for entry; do
+		PATH=$PATH:/usr/sbin command -v "${entry%%:*}" >/dev/null || missing+=("${entry#*:}")
+	done
+	((${#missing[@]})) || return 0
+	command -v apt-get >/dev/null || die "install these and run again: ${missing[*]}"
+	((EUID == 0)) || sudo=(sudo)
+	say "installing with apt: ${missing[*]}"
+	"${sudo[@]}" apt-get -qq update
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq install -y --no-install-recommends ca-certificates "${missing[@]}" >/dev/null
+}
+
+# find_jdk exports JAVA_HOME. Hadoop 3.4 calls Subject.getSubject, which throws from Java 23 on.
+find_jdk() {
+	local home
+	for home in "${JAVA_HOME-}" /usr/lib/jvm/*; do
+		if [[ -x $home/bin/javac ]] && grep -qsE '^JAVA_VERSION="(17|21)[."]' "$home/release"; then
+			export JAVA_HOME=$home
+			return
+		fi
+	done
+	return 1
+}
+
+install_jdk() {
+	find_jdk && return
+	# Debian 13 has no JDK 17.
+	install_packages jdk-17:openjdk-17-jdk-headless || install_packages jdk-21:openjdk-21-jdk-headless
+	find_jdk || die "found no JDK 17 or 21: install one and set JAVA_HOME"
+}
+
+# install_jars LIST fetches the jars that LIST pins and adds them to the class path of `hadoop`.
+install_jars() {
+	local sum coordinates group name version jar
+	mkdir -p "$cache/jars"
+	while read -r sum coordinates; do
+		IFS=: read -r group name version <<<"$coordinates"
+		jar=$cache/jars/$name-$version.jar
+		if [[ ! -f $jar ]]; then
+			say "downloading $coordinates into $cache/jars"
+			curl -fsSL --retry 3 -o "$jar.$$" "$maven/${group//.//}/$name/$version/${jar##*/}"
+			sha256sum --status -c <<<"$sum $jar.$$" || { rm "$jar.$$" && die "$coordinates does not match its checksum in $1"; }
+			mv "$jar.$$" "$jar"
+		fi
+		export MOUNTFS_TEST_CLASSPATH=${MOUNTFS_TEST_CLASSPATH:+$MOUNTFS_TEST_CLASSPATH:}$jar
+	done < <(grep -v '^#' "$1")
+}
+
+install_versitygw() {
+	local dir=$cache/versitygw-$versitygw_version
+	if [[ ! -x $dir/versitygw ]]; then
+		say "building versitygw $versitygw_version into $dir (about a minute)"
+		mkdir -p "$dir"
+		GOBIN=$dir/$$ go install "github.com/versity/versitygw/cmd/versitygw@$versitygw_version"
+		mv "$dir/$$/versitygw" "$dir/" && rmdir "$dir/$$"
+	fi
+	PATH=$dir:$PATH
+}
+
+install_tools() {
+	command -v go >/dev/null || die "Go is missing: see https://go.dev/doc/install"
+	install_packages "${packages[@]}"
+	install_jdk
+	install_jars "$lib/jars.txt"
+	install_versitygw
+	PATH=$lib/bin:$PATH
+}
