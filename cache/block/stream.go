@@ -1,0 +1,166 @@
+package block
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/mountfs/mountfs/backend"
+)
+
+const (
+	// smallFile is the size up to which a file is fetched whole: that takes less time than a second request.
+	smallFile = 1 << 20
+	// largeRead is the most that the kernel asks for at once, so such a read is often the start of a longer one.
+	largeRead = 128 << 10
+	// firstRun is how long that one is taken to be, until the reader has shown.
+	firstRun = 1 << 20
+	// disorder is how far from a long stream's end one of its reads may land.
+	disorder = 4 << 20
+
+	maxStreams = 32
+	minRequest = 1 << 20 // of read-ahead, unless memory is short or the stream is young
+	maxWindow  = 1 << 30
+	// diskWindow is enough to keep a local disk busy.
+	diskWindow = 24 << 20
+	// eagerRatio is the window, as a multiple of what has been read, of a file that is read from its start.
+	eagerRatio = 4
+)
+
+// stream is a run of reads that follow each other, more or less. Cache.mu guards it.
+type stream struct {
+	extent         // what the reads span
+	read     int64 // their sum
+	expected int64 // where it is thought to end; there is no read-ahead until it goes further
+	credit   int64 // bytes that it is trusted to read, because the last file was read whole
+	eager    bool
+	ahead    int64 // where read-ahead has got to
+	passed   int64 // where recycling has got to
+	epoch    int   // of the crowd, in which it was last counted
+}
+
+func (s *stream) takes(x extent) bool {
+	slack := min(8*x.len()+s.read, disorder)
+	return x.off <= s.end+slack && x.end >= s.end-2*slack
+}
+
+// followLocked starts to fetch x, a read of a large file, and what its stream will want next.
+func (r *Reader) followLocked(x extent, missed bool) {
+	c, size := r.cache, r.file.Size
+	first := r.begun == 0
+	if first {
+		r.expected = c.expectLocked(r.file, x)
+	}
+	s := r.streamLocked(x)
+	s.off, s.end, s.read = min(s.off, x.off), max(s.end, x.end), s.read+x.len()
+	window, request := r.windowLocked(s, x)
+
+	pages := x.paged(size)
+	if s.ahead < pages.end || missed && x.end == s.end {
+		s.ahead = pages.end // it has only begun, or what it read ahead was evicted or failed
+	}
+	if missed || s.read == x.len() {
+		reach := max(pages.end, min(s.expected, pages.off+c.memory/16))
+		if window > 0 && s.ahead == pages.end {
+			reach = max(reach, nextMultiple(pages.end-1, request))
+		}
+		reach = c.loadLocked(r.file, r, extent{pages.off, reach}.paged(size), pages.end, readAhead)
+		s.ahead = max(s.ahead, reach)
+	}
+	for window > 0 && s.ahead < min(size, s.end+window) {
+		next := extent{s.ahead, nextMultiple(s.ahead, request)}.paged(size)
+		if s.ahead = c.loadLocked(r.file, r, next, 0, readAhead); s.ahead < next.end {
+			break
+		}
+	}
+	if first {
+		for _, x := range r.expected {
+			c.loadLocked(r.file, r, x, 0, readAhead)
+		}
+	}
+	r.recycleLocked(s)
+}
+
+// streamLocked returns the stream that x continues or begins.
+func (r *Reader) streamLocked(x extent) *stream {
+	for i, s := range slices.Backward(r.streams) {
+		if s.takes(x) {
+			r.streams = append(slices.Delete(r.streams, i, i+1), s)
+			return s
+		}
+	}
+	s := r.newStreamLocked(x)
+	if len(r.streams) == maxStreams {
+		r.retireLocked(r.streams[0])
+		r.streams = slices.Delete(r.streams, 0, 1)
+	}
+	r.streams = append(r.streams, s)
+	if r.begun++; r.begun <= maxTrace {
+		r.trace = append(r.trace, s)
+	}
+	return s
+}
+
+func (r *Reader) newStreamLocked(x extent) *stream {
+	s := &stream{extent: x, expected: x.paged(r.file.Size).end, passed: x.off}
+	// The kernel's first reads of a file can overtake each other.
+	if r.begun == 0 && x.off <= 2*x.len() && r.file.Tier == backend.Hot {
+		if p, ok := r.cache.patterns.Get(backend.Parent(r.file.Path)); ok && p.whole && x.len() >= pageSize {
+			s.credit = p.size
+		}
+		s.eager = len(r.expected) == 0
+	}
+	if i := slices.IndexFunc(r.expected, func(y extent) bool { return y.overlap(x) > 0 }); i >= 0 {
+		s.expected = max(s.expected, r.expected[i].end)
+	} else if x.len() >= largeRead && !s.eager {
+		run := int64(firstRun)
+		if r.lastRun != nil {
+			run = min(r.lastRun.read, maxRequest)
+		}
+		s.expected, r.lastRun = max(s.expected, x.off+run), s
+	}
+	return s
+}
+
+// windowLocked returns how far s, which has just read x, may fetch ahead, and in requests of what size.
+// Unless it is eager, that is no more than it has read, so at most about half is wasted.
+func (r *Reader) windowLocked(s *stream, x extent) (window, request int64) {
+	c := r.cache
+	switch {
+	case s.eager && s.read+s.credit >= largeRead:
+		window = max(2*minRequest, eagerRatio*s.read, s.credit)
+	case s.end > s.expected && s.read > pageSize:
+		window = s.read
+	default:
+		return 0, 0
+	}
+	share := min(maxWindow, c.memory/8*5/c.crowd.join(s))
+	if b := c.table.at(r.file.key, x.off-1); b != nil && b.local {
+		share = min(share, diskWindow)
+	}
+	// While the window grows, small requests side by side bring the next bytes sooner than a large one.
+	request = min(maxRequest, max(minRequest, window/16, s.credit/2), window/2, share/2)
+	request = max(pageSize, int64(1)<<bits.Len64(uint64(request))/2)
+	return max(1, min(window, share-request)), request
+}
+
+// recycleLocked offers the blocks that s has left behind for reuse, which is far cheaper than touching new memory.
+// They stay if the file might fit in memory and there is no disk to have it from.
+func (r *Reader) recycleLocked(s *stream) {
+	c := r.cache
+	behind := extent{s.passed, (s.end - 2*disorder) / maxBuffer * maxBuffer}
+	if behind.len() <= 0 || c.disk == nil && r.file.Size <= c.memory/2 {
+		return
+	}
+	for _, b := range c.table.within(r.file.key, behind) {
+		c.table.pass(b)
+	}
+	s.passed = behind.end
+}
+
+func (r *Reader) retireLocked(s *stream) {
+	r.cache.crowd.leave(s)
+	r.settleLocked(extent{s.passed, s.ahead})
+}
+
+// nextMultiple returns the first multiple of step after off.
+func nextMultiple(off, step int64) int64 { return off - off%step + step }
