@@ -13,6 +13,33 @@ const (
 	maxTrace    = 128 // a file that is read in more places than this is read at random
 )
 
+// trace is the disjoint ranges of a file that have been read, in the order in which they were begun.
+type trace struct {
+	ranges []extent
+	random bool // there were too many to keep
+}
+
+func (t *trace) add(x extent) {
+	if t.random {
+		return
+	}
+	near := func(y extent) bool { return x.off <= y.end+pageSize && y.off <= x.end+pageSize }
+	i := slices.IndexFunc(t.ranges, near)
+	if i < 0 {
+		if t.ranges = append(t.ranges, x); len(t.ranges) > maxTrace {
+			*t = trace{random: true}
+		}
+		return
+	}
+	whole := x
+	for _, y := range t.ranges[i:] {
+		if near(y) {
+			whole = extent{min(whole.off, y.off), max(whole.end, y.end)}
+		}
+	}
+	t.ranges = slices.Insert(slices.DeleteFunc(t.ranges, near), i, whole)
+}
+
 // pattern is how the last large file of a directory was read. The files of a table are alike, and so are the
 // reads of one query: the footer, and then the same columns.
 type pattern struct {
@@ -62,18 +89,15 @@ func (p pattern) accuracy(next pattern) float64 {
 
 // learnLocked makes the way in which r was read its directory's pattern.
 func (r *Reader) learnLocked() {
-	if r.begun == 0 || r.warming {
+	if len(r.streams) == 0 || r.warming {
 		return
 	}
 	dir := backend.Parent(r.file.Path)
-	next := pattern{size: r.file.Size}
-	if r.begun <= maxTrace {
-		for _, s := range r.trace {
-			next.ranges = append(next.ranges, s.extent)
-		}
+	next := pattern{size: r.file.Size, ranges: r.trace.ranges}
+	if !r.trace.random {
 		opening := next.ranges[0]
 		next.whole = opening.off == 0 && opening.end == next.size
-		next.trusted = opening.off == 0 && r.begun == 1 || opening.end == next.size
+		next.trusted = opening.off == 0 && len(next.ranges) == 1 || opening.end == next.size
 	}
 	if last, ok := r.cache.patterns.Get(dir); ok && !next.whole && !last.whole {
 		last.scaled = false
@@ -116,10 +140,10 @@ func (c *Cache) Predict(e, last backend.Entry) (Guess, bool) {
 	if e.Tier != backend.Hot || e.Size == 0 {
 		return Guess{}, true
 	}
-	g := Guess{file: c.fileOf(e), ranges: []extent{{0, min(e.Size, smallFile)}}}
+	g := Guess{file: c.fileOf(e), ranges: []extent{{0, min(e.Size, SmallFile)}}}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e.Size > smallFile {
+	if e.Size > SmallFile {
 		p, known := c.patterns.Get(backend.Parent(e.Path))
 		if !known {
 			p, known = c.patterns.Get(backend.Parent(last.Path))
@@ -129,7 +153,7 @@ func (c *Cache) Predict(e, last backend.Entry) (Guess, bool) {
 			g.ranges = []extent{extent{0, min(maxRequest, c.guessBudget())}.paged(e.Size)}
 		case p.trusted:
 			g.ranges = p.project(e.Size, c.guessBudget())
-		case known || last.Size > smallFile:
+		case known || last.Size > SmallFile:
 			return Guess{}, false
 		}
 	}

@@ -20,8 +20,7 @@ type Reader struct {
 	closed   bool
 	fetches  []*fetch  // that it started, and that still run
 	streams  []*stream // the most recently read comes last
-	trace    []*stream // the first ones, in the order in which they began
-	begun    int       // streams so far
+	trace    trace
 	lastRun  *stream   // the latest that began with a large read
 	expected []extent  // where the directory's pattern says that it will read
 }
@@ -83,7 +82,7 @@ func (r *Reader) begin(x extent) error {
 	} else {
 		c.stats.Hits++
 	}
-	if r.file.Size > smallFile {
+	if r.file.Size > SmallFile {
 		r.followLocked(x, missed)
 	} else if missed {
 		c.loadLocked(r.file, r, extent{0, r.file.Size}, r.file.Size, demanded)

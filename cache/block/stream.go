@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// smallFile is the size up to which a file is fetched whole: that takes less time than a second request.
-	smallFile = 1 << 20
+	// SmallFile is the size up to which a file is fetched whole: that takes less time than a second request.
+	SmallFile = 1 << 20
 	// largeRead is the most that the kernel asks for at once, so such a read is often the start of a longer one.
 	largeRead = 128 << 10
 	// firstRun is how long that one is taken to be, until the reader has shown.
@@ -40,16 +40,17 @@ type stream struct {
 
 func (s *stream) takes(x extent) bool {
 	slack := min(8*x.len()+s.read, disorder)
-	return x.off <= s.end+slack && x.end >= s.end-2*slack
+	return x.off <= s.end+slack && x.end >= max(s.end-2*slack, s.off-2*x.len())
 }
 
 // followLocked starts to fetch x, a read of a large file, and what its stream will want next.
 func (r *Reader) followLocked(x extent, missed bool) {
 	c, size := r.cache, r.file.Size
-	first := r.begun == 0
+	first := len(r.streams) == 0
 	if first {
 		r.expected = c.expectLocked(r.file, x)
 	}
+	r.trace.add(x)
 	s := r.streamLocked(x)
 	s.off, s.end, s.read = min(s.off, x.off), max(s.end, x.end), s.read+x.len()
 	window, request := r.windowLocked(s, x)
@@ -62,6 +63,9 @@ func (r *Reader) followLocked(x extent, missed bool) {
 		reach := max(pages.end, min(s.expected, pages.off+c.memory/16))
 		if window > 0 && s.ahead == pages.end {
 			reach = max(reach, nextMultiple(pages.end-1, request))
+		}
+		if x.len() >= largeRead { // it may be the first in a gap that s has leapt over
+			reach = max(reach, min(s.end, x.off+firstRun))
 		}
 		reach = c.loadLocked(r.file, r, extent{pages.off, reach}.paged(size), pages.end, readAhead)
 		s.ahead = max(s.ahead, reach)
@@ -94,16 +98,13 @@ func (r *Reader) streamLocked(x extent) *stream {
 		r.streams = slices.Delete(r.streams, 0, 1)
 	}
 	r.streams = append(r.streams, s)
-	if r.begun++; r.begun <= maxTrace {
-		r.trace = append(r.trace, s)
-	}
 	return s
 }
 
 func (r *Reader) newStreamLocked(x extent) *stream {
 	s := &stream{extent: x, expected: x.paged(r.file.Size).end, passed: x.off}
 	// The kernel's first reads of a file can overtake each other.
-	if r.begun == 0 && x.off <= 2*x.len() && r.file.Tier == backend.Hot {
+	if len(r.streams) == 0 && x.off <= 2*x.len() && r.file.Tier == backend.Hot {
 		if p, ok := r.cache.patterns.Get(backend.Parent(r.file.Path)); ok && p.whole && x.len() >= pageSize {
 			s.credit = p.size
 		}

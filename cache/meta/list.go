@@ -15,8 +15,23 @@ const clashPages = 2
 // Attrs: see KindKnown. Each step sees the changes reported so far, so an entry removed ahead of it is left out
 // and one stored ahead of it is yielded; one stored behind it is not.
 func (c *Cache) List(ctx context.Context, dir string) iter.Seq2[backend.Entry, error] {
+	return c.list(ctx, dir, "")
+}
+
+// ListAfter is List for the siblings that follow e.
+func (c *Cache) ListAfter(ctx context.Context, e backend.Entry) iter.Seq2[backend.Entry, error] {
+	dir, key := backend.Split(e.Path)
+	if c.store.Caps(dir).Flat {
+		if key = backend.Component(key); e.Kind == backend.Dir {
+			key += "/"
+		}
+	}
+	return c.list(ctx, dir, successor(key))
+}
+
+func (c *Cache) list(ctx context.Context, dir, from string) iter.Seq2[backend.Entry, error] {
 	return func(yield func(backend.Entry, error) bool) {
-		cur := cursor{dir: dir}
+		cur := cursor{dir: dir, key: from}
 		for {
 			var e backend.Entry
 			err := c.settle(ctx, &cur.call, dir, func() (f *flight) {

@@ -41,7 +41,16 @@ type walk struct {
 	running int
 }
 
-// walkRoot returns the highest directory from which a program has lately listed its way down to d.
+// WalkRoot returns the highest directory from which a program has lately listed its way down to dir, or else dir.
+func (c *Cache) WalkRoot(dir string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d, now := c.tree.dirs[dir], c.now(); d != nil && d.visitedLately(now) {
+		return d.walkRoot(now).path
+	}
+	return dir
+}
+
 func (d *directory) walkRoot(now stamp) *directory {
 	for d.parent != nil && d.parent.flat == d.flat && d.parent.visitedLately(now) {
 		d = d.parent
