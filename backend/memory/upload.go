@@ -24,11 +24,7 @@ func (s *Store) Begin(ctx context.Context, t backend.Target) (backend.Upload, er
 		if err := s.needDirLocked(backend.Parent(t.Path)); err != nil {
 			return err
 		}
-		if t.Attrs == nil && t.Like != nil {
-			if like, err := s.originLocked(*t.Like); err == nil {
-				u.target.Kind, u.target.Attrs = like.kind, &like.attrs
-			}
-		}
+		u.target = s.inheritLocked(t)
 		s.serial++
 		u.id = backend.UploadID{Path: t.Path, Handle: strconv.Itoa(s.serial)}
 		s.uploads[u.id] = u

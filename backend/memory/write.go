@@ -36,8 +36,18 @@ func (s *Store) Put(ctx context.Context, t backend.Target, body *io.SectionReade
 		if body.Size() > s.caps.MaxPart {
 			return backend.Entry{}, syscall.EFBIG
 		}
-		return s.publishLocked(t, data, 0)
+		return s.publishLocked(s.inheritLocked(t), data, 0)
 	})
+}
+
+// inheritLocked gives t what it leaves to t.Like.
+func (s *Store) inheritLocked(t backend.Target) backend.Target {
+	if t.Attrs == nil && t.Like != nil {
+		if like, err := s.originLocked(*t.Like); err == nil {
+			t.Kind, t.Attrs = like.kind, &like.attrs
+		}
+	}
+	return t
 }
 
 // publishLocked stores data, which came in that many parts, at t.

@@ -104,8 +104,9 @@ func (s *sending) inspect(ctx context.Context) (backend.Entry, verdict, error) {
 	if t.If.Holds(e.Version) {
 		otherwise = notLanded
 	}
+	inherited := t.Attrs == nil && s.caps.Flat && s.sameSite() // the kind is an attribute there
 	switch {
-	case !s.Unsure, e.Version == "", e.Kind != t.Kind, e.Size != s.content.Size:
+	case !s.Unsure, e.Version == "", e.Kind != t.Kind && !inherited, e.Size != s.content.Size:
 		return e, otherwise, nil
 	case t.Token != "" && e.Token == t.Token:
 		return e, landed, nil
@@ -134,6 +135,10 @@ func (s *sending) resembles(ctx context.Context, e backend.Entry) (bool, error) 
 	case s.inPlace() && c.unpatched():
 		return s.Target.Attrs != nil && carriesStamp(s.caps, e, s.Target.Attrs), nil
 	case s.inPlace():
+		// The kept bytes went with the base, so the mtime must vouch for them.
+		if a := s.Target.Attrs; !s.streamed && len(c.kept) > 0 && a != nil && a.Has&backend.FieldMtime != 0 && !carriesStamp(s.caps, e, a) {
+			return false, nil
+		}
 		readable = without(c.Size, c.kept)
 	case c.unpatched() && s.caps.Flat && s.sameSite() && e.Version == c.Base.Version:
 		return true, nil
