@@ -1,0 +1,123 @@
+package hdfs
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	gohdfs "github.com/colinmarc/hdfs/v2"
+
+	"github.com/mountfs/mountfs/backend"
+)
+
+func (c *client) open(path string) (*gohdfs.FileReader, error) {
+	return opened(c, func() (*gohdfs.FileReader, error) { return c.Open(path) })
+}
+
+// Read implements backend.Store.
+func (s *Store) Read(ctx context.Context, r backend.Ref, off, n int64) (io.ReadCloser, error) {
+	b := &body{ctx: ctx, store: s, path: r.Path, left: n}
+	c, err := s.pool.hold(ctx, func(c *client) (err error) {
+		b.source, err = s.openRange(ctx, c, s.abs(r.Path), decodeVersion(r.Version), off, n)
+		if missing(classify(err)) {
+			return backend.ErrChanged
+		}
+		return err
+	})
+	if err != nil {
+		return nil, s.failed("read", r.Path, err)
+	}
+	b.client, b.detach = c, c.follow(ctx)
+	return b, nil
+}
+
+func (s *Store) openRange(ctx context.Context, c *client, path string, v version, off, n int64) (io.ReadCloser, error) {
+	// The library looks a file up once for its status and again for its blocks. By id, both find the same file.
+	// A file in a snapshot shares its id with the one that lives on.
+	name, byID := path, s.inodePaths && v.id != 0 && !strings.Contains(path, "/"+snapshotName+"/")
+	if byID {
+		name = inodePath(v.id)
+	}
+	f, err := c.open(name)
+	if err != nil {
+		return nil, err
+	}
+	st := statusOf(f.Stat())
+	var source io.ReadCloser = f
+	switch {
+	case !v.startOf(st):
+		return nil, backend.ErrChanged
+	case n == 0:
+		return f, nil
+	case st.GetEcPolicy() != nil:
+		byID = false
+		source, err = s.openStriped(ctx, c, path, off, n)
+	default:
+		if err = locate(f); err == nil && (!reaches(f, int64(v.size)) || !reaches(f, off)) {
+			err = backend.ErrChanged
+		}
+	}
+	if err != nil || byID {
+		return source, err
+	}
+	if st, err = c.status(path); err == nil && !v.startOf(st) {
+		err = backend.ErrChanged
+	}
+	if err != nil {
+		source.Close()
+	}
+	return source, err
+}
+
+// startOf reports whether the file still starts with the bytes of v. One that is open grows and keeps its mtime.
+func (v version) startOf(st *status) bool {
+	return !isDir(st) && st.GetFileId() == v.id && st.GetModificationTime() == v.mtime
+}
+
+// body is a range of a file. It has a client to itself.
+type body struct {
+	ctx    context.Context
+	store  *Store
+	path   string
+	client *client // nil once closed
+	detach func()
+	source io.ReadCloser
+	left   int64
+	err    error
+}
+
+var errCut = errors.New("the connection to a DataNode broke")
+
+func (b *body) Read(p []byte) (int, error) {
+	switch {
+	case b.err != nil:
+		return 0, b.err
+	case b.left == 0:
+		return 0, io.EOF
+	}
+	b.client.cut.Store(false)
+	n, err := b.source.Read(p[:min(int64(len(p)), b.left)])
+	if b.client.cut.Load() { // the library hands over the start of a packet without checking it
+		n, err = 0, errCut
+	}
+	if b.left -= int64(n); err == nil || b.left == 0 {
+		return n, nil
+	}
+	if err = classify(err); b.ctx.Err() != nil {
+		err = context.Cause(b.ctx)
+	}
+	b.client.abort()
+	b.err = b.store.failed("read", b.path, err)
+	return n, b.err
+}
+
+func (b *body) Close() error {
+	if b.client != nil {
+		b.detach()
+		b.source.Close()
+		b.store.pool.release(b.client)
+		b.client, b.err = nil, io.ErrClosedPipe
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package hdfs
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"sort"
+	"time"
+
+	gohdfs "github.com/colinmarc/hdfs/v2"
+
+	"github.com/mountfs/mountfs/backend"
+)
+
+// status is the NameNode's description of a file or directory.
+type status = gohdfs.FileStatus
+
+func statusOf(info fs.FileInfo) *status {
+	st, _ := info.Sys().(*status)
+	return st
+}
+
+func isDir(st *status) bool {
+	const directory = 1
+	return st.GetFileType() == directory
+}
+
+func modeOf(st *status) uint32 { return st.GetPermission().GetPerm() & modeBits }
+
+// version is one state of a file. Its id survives a rename, and is never used again.
+type version struct{ id, mtime, size uint64 }
+
+func versionOf(st *status) version {
+	if isDir(st) {
+		return version{id: st.GetFileId()}
+	}
+	return version{st.GetFileId(), st.GetModificationTime(), st.GetLength()}
+}
+
+func (v version) encode() backend.Version {
+	return backend.Version(fmt.Sprintf("%d-%d-%d", v.id, v.mtime, v.size))
+}
+
+// decodeVersion returns the zero version, which no file has, for one that another store made.
+func decodeVersion(text backend.Version) (v version) {
+	if _, err := fmt.Sscanf(string(text), "%d-%d-%d", &v.id, &v.mtime, &v.size); err != nil {
+		return version{}
+	}
+	return v
+}
+
+func inodePath(id uint64) string { return fmt.Sprint("/.reserved/.inodes/", id) }
+
+func (s *Store) entry(path string, st *status) backend.Entry {
+	mtime := time.UnixMilli(int64(st.GetModificationTime()))
+	e := backend.Entry{
+		Ref: backend.Ref{Path: path, Version: versionOf(st).encode()}, Size: int64(st.GetLength()), Modified: mtime,
+		Attrs: &backend.Attrs{
+			Has: backend.AllFields, Mode: modeOf(st), Mtime: mtime,
+			UID: s.owners.users.id(st.GetOwner()), GID: s.owners.groups.id(st.GetGroup()),
+		},
+	}
+	if isDir(st) {
+		e.Kind = backend.Dir
+	}
+	return e
+}
+
+// Stat implements backend.Store.
+func (s *Store) Stat(ctx context.Context, path string, _ backend.Kind) (backend.Entry, error) {
+	return s.describe(ctx, "stat", path, func(c *client) (*status, error) { return c.current(s.abs(path)) })
+}
+
+func (c *client) status(path string) (*status, error) {
+	info, err := c.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	return statusOf(info), nil
+}
+
+// current is status, with the bytes that the writer of an open file has flushed.
+func (c *client) current(path string) (*status, error) {
+	st, err := c.status(path)
+	if err == nil && seemsOpen(st) {
+		c.measure(path, st)
+	}
+	return st, err
+}
+
+// seemsOpen reports whether a file's times are as they were at its creation: closing it changes one of them.
+// To know for sure would cost a request for every file.
+func seemsOpen(st *status) bool {
+	return !isDir(st) && st.GetAccessTime() == st.GetModificationTime() && st.GetEcPolicy() == nil
+}
+
+// measure raises the length in st to what the DataNodes hold. If they cannot say, the NameNode's length stands.
+func (c *client) measure(path string, st *status) {
+	f, err := c.open(path)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	if versionOf(statusOf(f.Stat())) != versionOf(st) || locate(f) != nil {
+		return
+	}
+	// The library keeps the length to itself, but will not seek past it. Seeking sends nothing.
+	listed := int64(st.GetLength())
+	more := sort.Search(2*int(st.GetBlocksize()), func(n int) bool { return !reaches(f, listed+int64(n)+1) })
+	st.Length = new(uint64(listed) + uint64(more))
+}
+
+// locate makes the library fetch the list of a file's blocks.
+func locate(f *gohdfs.FileReader) error {
+	if _, err := f.Read(nil); err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
+		return err
+	}
+	return nil
+}
+
+func reaches(f *gohdfs.FileReader, off int64) bool {
+	_, err := f.Seek(off, io.SeekStart)
+	return err == nil
+}
