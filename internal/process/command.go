@@ -68,5 +68,5 @@ func become(command []string) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		status = 127
 	}
-	return errors.Join(fmt.Errorf("cannot run the command: %w", err), status)
+	return WithStatus(fmt.Errorf("cannot run the command: %w", err), status)
 }

@@ -199,3 +199,13 @@ func (s *Self) Ready(log *Log, logFile string) error {
 type ExitStatus int
 
 func (s ExitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// WithStatus returns an error that reads as err does, and that errors.As finds a status in.
+func WithStatus(err error, status ExitStatus) error { return withStatus{err, status} }
+
+type withStatus struct {
+	error
+	status ExitStatus
+}
+
+func (e withStatus) Unwrap() []error { return []error{e.error, e.status} }

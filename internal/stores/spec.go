@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Spec is all that the command line says of one store. It can be saved: no exported field holds a secret.
@@ -61,6 +62,15 @@ func ParseMount(args []string) ([]Spec, error) {
 		specs = append(specs, spec)
 	}
 	return specs, nil
+}
+
+// JoinSource returns the stores as the first field of an fstab line, without their keys.
+func JoinSource(specs []Spec) string {
+	words := make([]string, len(specs))
+	for i, spec := range specs {
+		words[i] = spec.String()
+	}
+	return strings.Join(words, ",")
 }
 
 // SplitSource returns the [NAME=]URL arguments in the first field of an fstab line, where commas join them.

@@ -1,0 +1,89 @@
+// Package control is how commands find a daemon and talk to it.
+//
+// A daemon listens on abstract Unix sockets, which need no folder and vanish with it: one named after its mount's
+// device number and one after its state folder's inode. Each name ends in a random word, so nobody can take it
+// first. Clients find it in /proc/net/unix, and trust it only if the kernel says that its listener is the user who
+// owns the mount or the folder. The daemon in turn knows each caller by its peer credentials.
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+)
+
+// ErrNoDaemon means that nothing that can be trusted listens at an address.
+var ErrNoDaemon = errors.New("no daemon answers")
+
+// Address is where one daemon listens, and who it must be.
+type Address struct {
+	key   string
+	Owner uint32
+}
+
+// Address returns the address of the daemon that serves m.
+func (m Mount) Address() Address { return Address{key: "mount-" + m.device, Owner: m.Owner} }
+
+// StateAddress returns the address of the daemon that holds a state folder.
+func StateAddress(dir string) (Address, error) {
+	var st syscall.Stat_t
+	if err := syscall.Stat(dir, &st); err != nil {
+		return Address{}, &os.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	return Address{key: fmt.Sprintf("state-%d:%d", st.Dev, st.Ino), Owner: st.Uid}, nil
+}
+
+func (a Address) prefix() string { return "@mountfs/" + a.key + "/" }
+
+func (a Address) listen() (*net.UnixListener, error) {
+	return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: a.prefix() + rand.Text()})
+}
+
+// find returns the name of the socket that the owner listens on.
+func (a Address) find(ctx context.Context) (string, error) {
+	sockets, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return "", err
+	}
+	for line := range strings.Lines(string(sockets)) {
+		if _, word, found := strings.Cut(strings.TrimSpace(line), " "+a.prefix()); found {
+			if conn, err := a.dial(ctx, a.prefix()+word); err == nil {
+				return a.prefix() + word, conn.Close()
+			}
+		}
+	}
+	return "", ErrNoDaemon
+}
+
+func (a Address) dial(ctx context.Context, name string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", name)
+	if err != nil {
+		return nil, ErrNoDaemon
+	}
+	if uid, err := peerUID(conn.(*net.UnixConn)); err != nil || uid != a.Owner {
+		conn.Close()
+		return nil, ErrNoDaemon
+	}
+	return conn, nil
+}
+
+func peerUID(conn *net.UnixConn) (uint32, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var cred *syscall.Ucred
+	var credErr error
+	err = raw.Control(func(fd uintptr) {
+		cred, credErr = syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+	})
+	if err := errors.Join(err, credErr); err != nil {
+		return 0, err
+	}
+	return cred.Uid, nil
+}
