@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"fmt"
 	"net/url"
 	"strings"
 )
@@ -64,7 +65,16 @@ func Name(component string) string {
 
 // Shadowed returns the second name of a file, under which it appears when a directory has taken its own.
 func Shadowed(name string) string {
-	return escape(Component(name))
+	component := Component(name)
+	if Name(component) == component {
+		return escape(component)
+	}
+	// Its first name is that escape already, so the second escapes every byte.
+	second := []byte(escapePrefix)
+	for _, b := range []byte(component) {
+		second = fmt.Appendf(second, "%%%02X", b)
+	}
+	return string(second)
 }
 
 // Component undoes Name and Shadowed.
