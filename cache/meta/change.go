@@ -11,19 +11,24 @@ func (c *Cache) Stored(e backend.Entry) {
 	c.change(func(now stamp) { c.stored(e, now) })
 }
 
-// Created is Stored for a directory that was just made. It is taken to be empty, unless it was known to exist.
+// Created is Stored for a directory that was just made. It is taken to have been empty when it was last seen to be
+// absent, since another writer may have made and filled it after that.
 func (c *Cache) Created(dir backend.Entry) {
 	c.change(func(now stamp) {
 		dir.Kind, dir.Keyed = backend.Dir, c.store.Caps(dir.Path).Flat
-		kind, found := c.lastKind(dir.Path)
-		d := c.tree.open(dir.Path)
-		if (!found || kind != backend.Dir) && !d.holdsItems() && !c.isRoot(dir.Path) {
-			p := newPage("", endOfKeys, now, listed, nil, 0)
-			c.tree.install(d, p)
-			d.changed = now
+		if !c.isRoot(dir.Path) {
+			_, name := backend.Split(dir.Path)
+			d := c.tree.open(dir.Path)
+			if f := d.parent.fact(d.parent.dirKey(name), "", anyAge); f.known() && !f.present() {
+				// Just after, as its removal may have set the floor.
+				c.tree.install(d, newPage("", endOfKeys, f.page.stamp+1, listed, nil, 0))
+			}
+			if !d.flat {
+				d.floor = now // an older request may yet answer that it does not exist
+			}
+			c.tree.prune(d)
 		}
-		c.tree.prune(d)
-		c.stored(dir, c.now())
+		c.stored(dir, now)
 	})
 }
 
@@ -88,7 +93,7 @@ func (c *Cache) stored(e backend.Entry, now stamp) {
 	// A key implies the directories above it.
 	for above := d; !above.isFlatRoot(); above = above.parent {
 		_, name := backend.Split(above.path)
-		key := backend.Component(name) + "/"
+		key := above.parent.dirKey(name)
 		c.tree.install(above.parent, pointPage(key, &backend.Entry{Kind: backend.Dir}, now, changed))
 	}
 	c.tree.prune(d)
@@ -125,13 +130,4 @@ func (c *Cache) lastKind(path string) (kind backend.Kind, found bool) {
 		return f.page.kind(f.index), true
 	}
 	return 0, false
-}
-
-func (d *directory) holdsItems() bool {
-	for _, s := range d.spans {
-		if item, _ := d.next(max(s.lo, successor("")), anyAge); item.present() {
-			return true
-		}
-	}
-	return false
 }

@@ -113,6 +113,14 @@ func (d *directory) stem(name string) string {
 	return name
 }
 
+// dirKey returns the key of the subdirectory with that name.
+func (d *directory) dirKey(name string) string {
+	if d.flat {
+		return backend.Component(name) + "/"
+	}
+	return name
+}
+
 // pathOf returns the path of the item with this key, taking no account of clashes.
 func (d *directory) pathOf(key string, kind backend.Kind) string {
 	if !d.flat {

@@ -20,13 +20,12 @@ func (c *Cache) List(ctx context.Context, dir string) iter.Seq2[backend.Entry, e
 
 // ListAfter is List for the siblings that follow e.
 func (c *Cache) ListAfter(ctx context.Context, e backend.Entry) iter.Seq2[backend.Entry, error] {
-	dir, key := backend.Split(e.Path)
-	if c.store.Caps(dir).Flat {
-		if key = backend.Component(key); e.Kind == backend.Dir {
-			key += "/"
-		}
+	dir, name := backend.Split(e.Path)
+	d := directory{flat: c.store.Caps(dir).Flat}
+	if e.Kind == backend.Dir {
+		return c.list(ctx, dir, successor(d.dirKey(name)))
 	}
-	return c.list(ctx, dir, successor(key))
+	return c.list(ctx, dir, successor(d.stem(name)))
 }
 
 func (c *Cache) list(ctx context.Context, dir, from string) iter.Seq2[backend.Entry, error] {
@@ -120,9 +119,6 @@ func (c *Cache) child(cur *cursor, d *directory, key string, item fact) (backend
 		return backend.Entry{}, c.fetchClash(cur, d, key, missing)
 	}
 	if dir.present() {
-		if backend.IsEscaped(name) {
-			return backend.Entry{}, nil // it has no second name
-		}
 		e.Path = backend.Join(d.path, backend.Shadowed(name))
 	}
 	return e, nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mountfs/mountfs/backend"
+	"github.com/mountfs/mountfs/backend/listing"
 )
 
 // stat returns a flight that describes o, which is at key in d. listed is what a listing said of it, or nil.
@@ -41,7 +42,7 @@ func (c *Cache) stat(q *call, d *directory, key string, o object, listed *backen
 type reply struct {
 	backend.Entry
 	settled bool // see record
-	kept    bool // it came from the disk, so it says nothing of what the store holds now
+	kept    bool // it did not come from the store, so it says nothing of what the store holds now
 }
 
 func (c *Cache) runStat(o object, sent stamp, listed *backend.Entry) (reply, error) {
@@ -56,15 +57,34 @@ func (c *Cache) runStat(o object, sent stamp, listed *backend.Entry) (reply, err
 		kind = backend.Dir
 	}
 	e, err := c.store.Stat(c.ctx, o.path, kind)
+	caps := c.store.Caps(o.path)
+	if caps.Flat && errors.Is(err, fs.ErrPermission) {
+		return c.runDenied(o, listed)
+	}
 	if err != nil {
 		return reply{}, err
 	}
-	caps := c.store.Caps(o.path)
 	settled := !e.Modified.IsZero() && c.epoch.Add(time.Duration(sent)+caps.ClockSkew).Sub(e.Modified) > settleTime
 	if c.disk != nil && settled && caps.Flat {
 		c.disk.put(identify(c.store.Locate(o.path), o.dir, &e), backend.Entry{Kind: e.Kind, Attrs: e.Attrs})
 	}
 	return reply{Entry: e, settled: settled}, nil
+}
+
+// runDenied makes do with a listing when a stat is refused. S3 refuses those who may list but not read, and can
+// tell those with rights to one prefix that an absent object is forbidden.
+func (c *Cache) runDenied(o object, listed *backend.Entry) (reply, error) {
+	if listed != nil {
+		return reply{Entry: *listed, kept: true}, nil
+	}
+	s, err := listing.First(c.ctx, c.store, backend.Query{Dir: o.path, Limit: probePage})
+	if err != nil {
+		return reply{}, err
+	}
+	if len(s.Items) == 0 || s.Items[0].Key != "" {
+		return reply{}, fs.ErrNotExist
+	}
+	return reply{Entry: s.Items[0].Entry}, nil
 }
 
 // keep records what f fetched for key, and corrects the listing if that disagrees.
@@ -94,12 +114,17 @@ const (
 	statsAtOnce    = 192
 	statsAhead     = 512
 	usesPerTour    = 32
+	// statsRisked is how many guesses may lie unused beyond one for each lookup, and after how many lookups that
+	// used none the guessing stops.
+	statsRisked = 256
 )
 
 // An allowance is how many attributes may yet be fetched on a guess.
 type allowance struct {
-	uses burst
-	left int
+	uses   burst
+	left   int
+	unused int // guesses of this burst
+	dry    int // lookups since a guess was used
 }
 
 // statted notes that a lookup wanted the attributes of o, at key in d, and fetches those of the entries that
@@ -109,6 +134,7 @@ func (c *Cache) statted(q *call, d *directory, key string, o object, miss bool) 
 	used := !miss && r != nil && r.guessed
 	if used {
 		r.guessed = false
+		c.ahead.unused, c.ahead.dry = max(0, c.ahead.unused-1), 0
 	}
 	if q.noted || !q.cached || !miss && !used {
 		return
@@ -117,7 +143,10 @@ func (c *Cache) statted(q *call, d *directory, key string, o object, miss bool) 
 	a, root := &c.ahead, d.walkRoot(q.began)
 	uses := a.uses.add(q.began)
 	if uses == 1 {
-		a.left = 0
+		*a = allowance{uses: a.uses}
+	}
+	if a.dry++; a.dry > statsRisked {
+		return
 	}
 	descended := root != d && d.visitedLately(q.began)
 	if d.stats.add(q.began) == 1 && !used && (!descended || uses == 1) {
@@ -131,7 +160,7 @@ func (c *Cache) statted(q *call, d *directory, key string, o object, miss bool) 
 	default:
 		a.left += statsPerMiss
 	}
-	if a.left = min(a.left, statsAhead); miss || uses%usesPerTour == 0 {
+	if a.left = min(a.left, statsAhead, statsRisked+uses-a.unused); a.left > 0 && (miss || uses%usesPerTour == 0) {
 		if !descended {
 			root = d
 		}
@@ -186,4 +215,5 @@ func (c *Cache) guessStat(q *call, d *directory, key string, item fact, m mark) 
 	d, key = c.place(o)
 	c.stat(q, d, key, o, listed).guessed = true
 	c.ahead.left--
+	c.ahead.unused++
 }

@@ -34,10 +34,7 @@ func (t *tour) climb(root, d *directory, key string, skipped bool) bool {
 			return true
 		}
 		_, name := backend.Split(d.path)
-		if d, key = d.parent, d.stem(name); d.flat {
-			key += "/"
-		}
-		if !skipped {
+		if d, key = d.parent, d.parent.dirKey(name); !skipped {
 			key = successor(key)
 		}
 	}

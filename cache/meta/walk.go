@@ -140,7 +140,7 @@ func (c *Cache) scanAhead(root, d *directory) {
 func deepKey(root, d *directory) (key string) {
 	for ; d != root; d = d.parent {
 		_, name := backend.Split(d.path)
-		key = backend.Component(name) + "/" + key
+		key = d.parent.dirKey(name) + key
 	}
 	return key
 }
