@@ -21,8 +21,8 @@ type Reader struct {
 	fetches  []*fetch  // that it started, and that still run
 	streams  []*stream // the most recently read comes last
 	trace    trace
-	lastRun  *stream   // the latest that began with a large read
-	expected []extent  // where the directory's pattern says that it will read
+	lastRun  *stream  // the latest that began with a large read
+	expected []extent // where the directory's pattern says that it will read
 }
 
 // Open returns a reader of e. It sends nothing.
