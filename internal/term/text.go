@@ -61,6 +61,19 @@ func Count(n int, noun string) string {
 	return humanize.Comma(int64(n)) + " " + noun
 }
 
+// Wrap joins words into lines of at most width characters. A word that is longer has a line to itself.
+func Wrap(words []string, width int) []string {
+	var lines []string
+	for _, word := range words {
+		if last := len(lines) - 1; last >= 0 && utf8.RuneCountInString(lines[last]+word) < width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return lines
+}
+
 // Suggest returns "; did you mean X?" for the known word that typed most likely stands for, or "" if none is close.
 func Suggest(typed string, known []string) string {
 	best, least := "", min(3, len(typed)/2+1)

@@ -75,19 +75,25 @@ install_jars() {
 	done < <(grep -v '^#' "$1")
 }
 
-install_versitygw() {
-	local dir=$cache/versitygw-$versitygw_version
-	if [[ ! -x $dir/versitygw ]]; then
-		say "building versitygw $versitygw_version into $dir (about a minute)"
+require_go() { command -v go >/dev/null || die "Go is missing: see https://go.dev/doc/install"; }
+
+# install_go_tool PACKAGE VERSION builds a program into the cache, once, and puts it on PATH.
+install_go_tool() {
+	local name=${1##*/}
+	local dir=$cache/$name-$2
+	if [[ ! -x $dir/$name ]]; then
+		say "building $name $2 into $dir (a minute or two)"
 		mkdir -p "$dir"
-		GOBIN=$dir/$$ go install "github.com/versity/versitygw/cmd/versitygw@$versitygw_version"
-		mv "$dir/$$/versitygw" "$dir/" && rmdir "$dir/$$"
+		GOBIN=$dir/$$ go install "$1@$2"
+		mv "$dir/$$/$name" "$dir/" && rmdir "$dir/$$"
 	fi
 	PATH=$dir:$PATH
 }
 
+install_versitygw() { install_go_tool github.com/versity/versitygw/cmd/versitygw "$versitygw_version"; }
+
 install_tools() {
-	command -v go >/dev/null || die "Go is missing: see https://go.dev/doc/install"
+	require_go
 	install_packages "${packages[@]}"
 	install_jdk
 	install_jars "$lib/jars.txt"

@@ -1,0 +1,26 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/mountfs-test
+          key: tools-${{ hashFiles('.ci/run', 'scripts/lib/tools.sh', 'scripts/lib/jars.txt') }}
+      # As root, since some tests act as other users and make mount namespaces.
+      - run: sudo --preserve-env=HOME env "PATH=$PATH" .ci/run
+      - run: sudo chown -R "$USER" "$HOME/.cache" "$HOME/go"
