@@ -52,7 +52,7 @@ func (r *Reader) Read(ctx context.Context, off int64, n int, use func([]byte)) e
 		}
 		piece := b.buf[rest.off-b.off : min(rest.end, b.end)-b.off]
 		if int64(len(piece)) == x.len() {
-			defer r.cache.release(b) //nolint:gocritic // the loop ends here
+			defer r.cache.release(b)
 			use(piece)
 			return nil
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/backend/memory"
+	"github.com/mountfs/mountfs/backend/union"
 )
 
 func TestFileAndDirectoryOfOneName(t *testing.T) {
@@ -208,6 +209,47 @@ func TestDirectoryThatAnotherWriterMadeFirst(t *testing.T) {
 		if got := r.names("d"); got != "theirs" {
 			t.Errorf("a TTL after their write, listed %q", got)
 		}
+	})
+}
+
+func TestUnionOfBothKindsOfStore(t *testing.T) {
+	onFlat(t, func(r *rig) {
+		tree := memory.New(memory.Options{})
+		r.store.Seed("d/f", nil, mode(0o600))
+		tree.Seed("d/f", nil, mode(0o640))
+		both := union.New(map[string]backend.Store{"lake": r.store, "lake-2": prefixed{r.store}, "cluster": tree})
+		r.mount(both, Options{TTL: ttl})
+		if _, found := r.lookup("other"); found || r.find("") != 3 || r.resolve("cluster/d/f").Attrs.Mode != 0o640 {
+			t.Errorf("the root has %s", r.names(""))
+		}
+		for _, root := range []string{"lake", "cluster"} {
+			dir, err := both.Mkdir(r.Context(), root+"/new", mode(0o700))
+			r.must(err)
+			r.cache.Created(dir)
+			r.cache.Forget(root + "/d")
+			if got := r.names(root); got != "d new" || r.resolve(root+"/new").Attrs.Mode != 0o700 {
+				t.Errorf("%s has %s", root, got)
+			}
+		}
+		r.cache.Forget("")
+		if got := r.names(""); got != "cluster lake lake-2" {
+			t.Errorf("the root has %s", got)
+		}
+		r.audit()
+	})
+}
+
+func TestSlowReplyDoesNotBringBackARemovedTree(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		f := r.store.Seed("a/b/f", nil, nil)
+		time.AfterFunc(latency*3/4, func() { // the reply is on its way back
+			r.cache.Removed("a")
+			r.must(r.store.Remove(r.Context(), f.Ref, backend.File))
+		})
+		if _, found := r.lookup(f.Path); found {
+			r.Error("the file is still there")
+		}
+		time.Sleep(latency) // for the removal's own reply
 	})
 }
 

@@ -232,9 +232,10 @@ func (h *history) slowDown(r *rand.Rand) {
 		mu.Lock()
 		delay, luck := time.Duration(r.Int64N(int64(ttl/10))), r.IntN(100)
 		mu.Unlock()
-		if luck == 0 {
+		switch luck {
+		case 0:
 			return backend.ErrUnavailable
-		} else if luck == 1 {
+		case 1:
 			delay += ttl
 		}
 		time.Sleep(delay)

@@ -143,9 +143,10 @@ func (w *walk) await(ready func() bool) bool {
 // visit guesses e if it should, and waits until another guess is paid for. It reports whether the tour goes on.
 func (w *walk) visit(e backend.Entry) bool {
 	steps := 1
-	if e.Kind == backend.Dir {
+	switch e.Kind {
+	case backend.Dir:
 		steps = stepsPerDir
-	} else if e.Kind == backend.File {
+	case backend.File:
 		w.guess(e)
 	}
 	var moved bool
