@@ -51,16 +51,6 @@ func (c Chunk) Size() int { return int(c.size) }
 // Retain adds a hold on c. The caller must know of another.
 func (c Chunk) Retain() { c.segment.holds.Add(1) }
 
-// TryRetain adds a hold on c unless the last one is gone.
-func (c Chunk) TryRetain() bool {
-	for {
-		holds := c.segment.holds.Load()
-		if holds == 0 || c.segment.holds.CompareAndSwap(holds, holds+1) {
-			return holds > 0
-		}
-	}
-}
-
 // Release drops a hold on c.
 func (c Chunk) Release() { c.segment.holds.Add(-1) }
 

@@ -6,10 +6,10 @@
 package stage
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -154,51 +154,39 @@ func (a *Area) retireLocked() {
 	}
 }
 
-// Set is a set of segments. The zero value is empty.
-type Set struct{ segments map[*segment]struct{} }
+// Garbage is segments that nothing holds. They stay so.
+type Garbage struct{ segments []*segment }
 
-// Add adds the segment of c.
-func (set *Set) Add(c Chunk) { set.add(c.segment) }
+// Empty reports whether there is nothing to delete.
+func (g Garbage) Empty() bool { return len(g.segments) == 0 }
 
-func (set *Set) add(s *segment) {
-	if set.segments == nil {
-		set.segments = map[*segment]struct{}{}
-	}
-	set.segments[s] = struct{}{}
-}
-
-// Len returns the number of segments.
-func (set *Set) Len() int { return len(set.segments) }
-
-func (set *Set) sorted() []*segment {
-	return slices.SortedFunc(maps.Keys(set.segments), func(a, b *segment) int { return cmp.Compare(a.id, b.id) })
-}
-
-// Unheld returns the segments that nothing holds. They stay so.
-func (a *Area) Unheld() Set {
+// Unheld returns the segments that can be deleted.
+func (a *Area) Unheld() Garbage {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.current != nil && a.current.holds.Load() == 1 {
 		a.retireLocked()
 	}
-	var set Set
-	for _, s := range a.segments {
-		if s.holds.Load() == 0 {
-			set.add(s)
+	var g Garbage
+	for _, id := range slices.Sorted(maps.Keys(a.segments)) {
+		if s := a.segments[id]; s.holds.Load() == 0 {
+			g.segments = append(g.segments, s)
 		}
 	}
-	return set
+	return g
 }
 
-// Sync makes the chunks that were written to set durable. It must not overlap another Sync or a Delete.
-func (a *Area) Sync(set Set) error {
-	unnamed := false
-	for _, s := range set.sorted() {
-		if s.dirty.Swap(false) {
+// Sync makes chunks durable, which were all written before the call. It must not overlap another Sync or a Delete.
+func (a *Area) Sync(chunks iter.Seq[Chunk]) error {
+	unnamed, seen := false, map[*segment]bool{}
+	for c := range chunks {
+		s := c.segment
+		if !seen[s] && s.dirty.Swap(false) {
 			if err := s.file.Sync(); err != nil {
 				return fmt.Errorf("sync staged data: %w", err)
 			}
 		}
+		seen[s] = true
 		unnamed = !s.named.Swap(true) || unnamed
 	}
 	if unnamed {
@@ -207,10 +195,10 @@ func (a *Area) Sync(set Set) error {
 	return nil
 }
 
-// Delete deletes segments that Unheld returned.
-func (a *Area) Delete(set Set) error {
+// Delete deletes what Unheld returned.
+func (a *Area) Delete(g Garbage) error {
 	var errs []error
-	for _, s := range set.sorted() {
+	for _, s := range g.segments {
 		errs = append(errs, a.folder.Remove(segmentName(s.id)), s.file.Close())
 		a.mu.Lock()
 		delete(a.segments, s.id)
