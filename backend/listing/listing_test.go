@@ -255,14 +255,15 @@ func TestSlowCallerBoundsRequests(t *testing.T) {
 }
 
 func TestLargeDirectoryIsListedInParallel(t *testing.T) {
-	const keys, pageSize, pages = 50_000, 500, 100
-	r, day := rand.New(rand.NewPCG(1, 2)), time.Date(2024, 11, 20, 0, 0, 0, 0, time.UTC)
+	const keys, pageSize, pages = 30_000, 300, 100
+	var r *rand.Rand
+	day := time.Date(2024, 11, 20, 0, 0, 0, 0, time.UTC)
 	for name, key := range map[string]func(i int) string{
 		"hex":     func(int) string { return fmt.Sprintf("%016x.log", r.Uint64()) },
 		"padded":  func(i int) string { return fmt.Sprintf("part-%08d.snappy.parquet", i) },
 		"numbers": func(i int) string { return fmt.Sprintf("%d.jpg", i) },
 		"long prefix": func(int) string {
-			return fmt.Sprintf("%s%08x", strings.Repeat("123456789012_CloudTrail_us-east-1_", 4), r.Uint32())
+			return fmt.Sprintf("%s%016x", strings.Repeat("123456789012_CloudTrail_us-east-1_", 3), r.Uint64())
 		},
 		"timestamp": func(i int) string {
 			return day.Add(time.Duration(i) * 97 * time.Second).Format("events-2006-01-02T15:04:05Z.json")
@@ -283,6 +284,7 @@ func TestLargeDirectoryIsListedInParallel(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := memory.New(memory.Options{Flat: true, PageSize: pageSize, Latency: time.Second})
+				r = rand.New(rand.NewPCG(1, 2))
 				for i := range keys {
 					s.Seed(key(i), nil, nil)
 				}

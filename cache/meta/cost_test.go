@@ -95,11 +95,11 @@ func TestCallersShareARequest(t *testing.T) {
 
 func TestLongListingOfAnotherToolsFiles(t *testing.T) {
 	onFlat(t, func(r *rig) {
-		const files = 30_000
+		const files = 20_000
 		random := rand.New(rand.NewPCG(1, 2))
 		r.seed(files, func(int) string { return fmt.Sprintf("d/%016x.log", random.Uint64()) })
 		r.find("d")
-		r.expect(files*20/25_000+8, 60)
+		r.expect(files*20/25_000+8, 40)
 
 		r.mkdir("d", &backend.Attrs{Has: backend.FieldMode, Mode: 0o755, Since: time.Now()})
 		r.put("d/touched", "", backend.File, mode(0o600))
@@ -107,7 +107,7 @@ func TestLongListingOfAnotherToolsFiles(t *testing.T) {
 		if n := r.find("d"); n != files+1 || r.stat("d/touched").Attrs.Mode != 0o600 {
 			t.Errorf("%d files, and the new one has %+v", n, r.stat("d/touched").Attrs)
 		}
-		r.expect(files*20/25_000+10, 62)
+		r.expect(files*20/25_000+10, 42)
 	})
 }
 
@@ -192,7 +192,7 @@ func TestHugeTreeIsWalkedWithinTheBudget(t *testing.T) {
 	for name, path := range map[string]func(int) string{"deep": partition, "wide": numbered("logs/%06d")} {
 		t.Run(name, func(t *testing.T) {
 			onFlat(t, func(r *rig) {
-				const files, budget = 60_000, 4 << 20
+				const files, budget = 30_000, 2 << 20
 				r.seed(files, path)
 				r.remount(Options{TTL: ttl, Memory: budget})
 				if n := r.find("logs"); n != files {

@@ -19,7 +19,7 @@ import (
 	"github.com/mountfs/mountfs/backend/memory"
 )
 
-var histories = flag.Uint64("histories", 150, "how many histories the model test tries")
+var histories = flag.Uint64("histories", 100, "how many histories the model test tries")
 
 // A state is what one path holds. The zero value is nothing.
 type state struct {

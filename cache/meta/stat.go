@@ -71,8 +71,7 @@ func (c *Cache) runStat(o object, sent stamp, listed *backend.Entry) (reply, err
 	return reply{Entry: e, settled: settled}, nil
 }
 
-// runDenied makes do with a listing when a stat is refused. S3 refuses those who may list but not read, and can
-// tell those with rights to one prefix that an absent object is forbidden.
+// runDenied makes do with a listing when a stat is refused, as it is to those who may list but not read.
 func (c *Cache) runDenied(o object, listed *backend.Entry) (reply, error) {
 	if listed != nil {
 		return reply{Entry: *listed, kept: true}, nil
