@@ -58,13 +58,12 @@ type cursor struct {
 func (s *Store) next(ctx context.Context, c *cursor) (items []backend.Item, more bool, err error) {
 	for {
 		r := s.listRequest(c)
-		_, document, err := s.client.fetch(ctx, r)
+		p, err := s.fetchPage(ctx, r)
+		if err == nil && !p.encoded {
+			err = s.respell(ctx, c, &p)
+		}
 		if err != nil {
 			return nil, false, err
-		}
-		p, err := parsePage(document)
-		if err != nil {
-			return nil, false, malformed(r, err.Error())
 		}
 		// Common prefixes come apart from objects, and some servers repeat the one in which the last page ended.
 		slices.SortStableFunc(p.items, func(a, b backend.Item) int { return strings.Compare(a.Key, b.Key) })
@@ -92,6 +91,18 @@ func (s *Store) next(ctx context.Context, c *cursor) (items []backend.Item, more
 		}
 		// A page can be empty, as when it covers only delete markers.
 	}
+}
+
+func (s *Store) fetchPage(ctx context.Context, r *request) (page, error) {
+	_, document, err := s.client.fetch(ctx, r)
+	if err != nil {
+		return page{}, err
+	}
+	p, err := parsePage(document)
+	if err != nil {
+		return page{}, malformed(r, err.Error())
+	}
+	return p, nil
 }
 
 func (s *Store) listRequest(c *cursor) *request {

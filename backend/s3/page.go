@@ -17,6 +17,7 @@ type page struct {
 	items     []backend.Item
 	truncated bool
 	token     string
+	encoded   bool // whether the keys came percent-encoded
 }
 
 func parsePage(document []byte) (page, error) {
@@ -50,7 +51,7 @@ func parsePage(document []byte) (page, error) {
 	if p.truncated, err = strconv.ParseBool(truncated); err != nil {
 		return page{}, errors.New("it does not say whether it is the last page")
 	}
-	if encoding == "url" { // a server that ignores the request for it says nothing, and sends keys as they are
+	if p.encoded = encoding == "url"; p.encoded { // a server that ignores the request for it says nothing, and sends keys as they are
 		for i := range p.items {
 			if p.items[i].Key, err = url.QueryUnescape(p.items[i].Key); err != nil {
 				return page{}, err
