@@ -28,8 +28,6 @@ var errNoBatches = errors.New("the server deletes one key at a time")
 
 // A batcher gathers concurrent deletes into DeleteObjects requests.
 type batcher struct {
-	senders sync.WaitGroup
-
 	mu   sync.Mutex // guards open, and every batch's keys and waiting
 	open *batch
 }
@@ -83,7 +81,7 @@ func (s *Store) join(key string, v backend.Version) *batch {
 		var ctx context.Context
 		ctx, b.cancel = context.WithCancel(context.Background())
 		q.open = b
-		q.senders.Go(func() { s.sendWhenDue(ctx, b) })
+		s.errands.Go(func() { s.sendWhenDue(ctx, b) })
 	}
 	b := q.open
 	b.keys[key] = v

@@ -42,10 +42,6 @@ type guard struct {
 	probing chan struct{} // closed when the probe in progress ends
 }
 
-func (s *Store) guards() []*guard {
-	return []*guard{&s.puts, &s.copies, &s.commits, &s.deletes, &s.batchDeletes}
-}
-
 func (g *guard) weak() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -49,6 +49,9 @@ func newRefusal(resp *http.Response, document []byte, changes bool) *refusal {
 		r.Region = match[1]
 	}
 	r.Region = cmp.Or(resp.Header.Get("X-Amz-Bucket-Region"), r.Region)
+	if resp.Request.Method == http.MethodHead && r.status == http.StatusNotFound {
+		r.Code = "NotFound"
+	}
 	r.classify(changes)
 	return r
 }
@@ -115,7 +118,7 @@ func (r *refusal) classify(changes bool) {
 var classByStatus = map[int]error{
 	http.StatusUnauthorized:                 fs.ErrPermission,
 	http.StatusForbidden:                    fs.ErrPermission,
-	http.StatusNotFound:                     fs.ErrNotExist,
+	http.StatusNotFound:                     backend.ErrUnavailable, // without S3's code for it, it is a gateway that has lost its route
 	http.StatusMethodNotAllowed:             errors.ErrUnsupported,
 	http.StatusRequestTimeout:               backend.ErrUnavailable,
 	http.StatusConflict:                     backend.ErrUnavailable, // it lost a race, and the next attempt learns to whom
@@ -139,11 +142,11 @@ var classesByCode = func() map[string][]error {
 	add("RequestTimeout IncompleteBody BadDigest XAmzContentChecksumMismatch XAmzContentSHA256Mismatch "+
 		"ConditionalRequestConflict OperationAborted XMinioServerNotInitialized", backend.ErrUnavailable)
 	add("ExpiredToken InvalidToken TokenRefreshRequired InvalidAccessKeyId SignatureDoesNotMatch InvalidSecurity "+
-		"InvalidTokenId", ErrBadCredentials, backend.ErrUnavailable)
+		"InvalidTokenId XAdminUserNotFound", ErrBadCredentials, backend.ErrUnavailable)
 	add("RequestTimeTooSkewed", ErrClockSkew, backend.ErrUnavailable)
 	// Not fs.ErrNotExist: a missing bucket must not pass for a file that is gone, or for a delete that is done.
 	add("NoSuchBucket InvalidBucketName", ErrNoBucket, syscall.ENODEV)
-	add("NoSuchKey", fs.ErrNotExist)
+	add("NoSuchKey NotFound", fs.ErrNotExist)
 	add("AccessDenied AllAccessDisabled AccountProblem", fs.ErrPermission)
 	add("PreconditionFailed", backend.ErrChanged)
 	add("NoSuchUpload InvalidPart", backend.ErrUploadGone)

@@ -50,7 +50,7 @@ func Open(ctx context.Context, c Config) (*Store, error) {
 	}
 	s.refusesCRC.Store(s.client.vendor == google)
 	if s.client.vendor == amazon {
-		for _, g := range s.guards() {
+		for _, g := range []*guard{&s.puts, &s.copies, &s.commits, &s.deletes, &s.batchDeletes} {
 			g.create, g.replace = honoured, honoured
 		}
 	}
@@ -114,10 +114,12 @@ func (s *Store) diagnose(err error) error {
 		return fmt.Errorf("%w from %s (%s): correct or renew the access key and its secret", ErrBadCredentials, s.CredentialSource(), reply.Code)
 	case errors.Is(err, ErrNoBucket):
 		return fmt.Errorf("%w at %s: check its name and --endpoint, or create it", ErrNoBucket, server)
+	case errors.Is(err, fs.ErrPermission) && s.config.Anonymous:
+		return fmt.Errorf("%w: the bucket does not let everyone list it: leave out --anonymous", fs.ErrPermission)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w to credentials from %s: allow them s3:ListBucket on the prefix, or if the bucket charges "+
 			"its readers give --requester-pays", fs.ErrPermission, s.CredentialSource())
-	case errors.Is(err, errMalformed), reply.status != 0 && reply.status < http.StatusInternalServerError && !backend.Transient(err):
+	case errors.Is(err, errMalformed), reply.status == http.StatusNotFound, reply.status != 0 && !backend.Transient(err):
 		return fmt.Errorf("%s does not answer as S3 does: check --endpoint, its scheme and its port (%s)", server, detail(err))
 	}
 	return fmt.Errorf("%w: cannot reach %s: check --endpoint, the network and HTTPS_PROXY (%s)", ErrUnreachable, server, detail(err))

@@ -3,7 +3,6 @@ package s3
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -54,7 +53,9 @@ func (s *Store) removeFolderMarker(ctx context.Context, path string) error {
 func (s *Store) remove(ctx context.Context, key string, v backend.Version) error {
 	w := write{key: key, cond: backend.Cond{Version: v, Any: v == ""}, cheap: true, removes: true}
 	err := errNoBatches
-	if !s.refusesBatches.Load() && fitsXML(key) {
+	// Where only a lone delete honours its condition, that is both safer and fewer requests than a look and a batch.
+	saferAlone := v != "" && s.batchDeletes.weak() && !s.deletes.weak()
+	if !s.refusesBatches.Load() && fitsXML(key) && !saferAlone {
 		w.guard = &s.batchDeletes
 		w.send = func(cond backend.Cond) error { return s.deleteInBatch(ctx, key, cond.Version) }
 		err = s.apply(ctx, w)
@@ -78,47 +79,4 @@ func (s *Store) remove(ctx context.Context, key string, v backend.Version) error
 func (s *Store) deleteAlone(ctx context.Context, key string, cond backend.Cond) error {
 	_, _, err := s.client.fetch(ctx, &request{method: http.MethodDelete, key: key, header: withCondition(http.Header{}, cond)})
 	return err
-}
-
-// Check implements backend.Store. Neither check makes an object, a version or an event on AWS.
-func (s *Store) Check(ctx context.Context, path string, access backend.Access) error {
-	if access == backend.Delete {
-		return s.failed("check the right to delete", path, s.checkDelete(ctx, path))
-	}
-	if _, ok := s.objectKey(path, backend.File); !ok {
-		path = scratchBeside(path)
-	}
-	u, err := s.Begin(ctx, backend.Target{Path: path})
-	if errors.Is(err, syscall.EISDIR) || errors.Is(err, syscall.ENOTDIR) { // the rights were good enough to get that far
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	// The answer is in. Aborting is a right of its own, and an upload without parts costs nothing.
-	if err := s.Abort(context.WithoutCancel(ctx), u.ID()); backend.Transient(err) {
-		_ = s.Abort(ctx, u.ID())
-	}
-	return nil
-}
-
-// checkDelete deletes a key that does not exist, on a condition that keeps a delete marker from being made.
-func (s *Store) checkDelete(ctx context.Context, path string) error {
-	key := s.key(scratchBeside(path))
-	if !legal(key) { // there is no room for a name that nobody has
-		return nil
-	}
-	err := s.deleteAlone(ctx, key, backend.Is(noSuchVersion))
-	if rejectsCondition(err) {
-		err = s.deleteAlone(ctx, key, backend.Any())
-	}
-	if conditionFailed(err) {
-		return nil
-	}
-	return err
-}
-
-// scratchBeside returns a path in the directory of path that nothing has.
-func scratchBeside(path string) string {
-	return backend.Join(backend.Parent(path), ".mountfs-check-"+rand.Text())
 }

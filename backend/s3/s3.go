@@ -4,7 +4,7 @@
 // themselves are made here: the SDK's generated client spends several times as much CPU on each, and it hides
 // whether a failed request ever left this host, which decides whether a write may have been applied.
 //
-// The store starts no background work, so it is silent while nobody calls it.
+// The store polls nothing, so it is silent while nobody calls it.
 package s3
 
 import (
@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -39,6 +40,7 @@ type Store struct {
 
 	puts, copies, commits, deletes, batchDeletes guard
 	batcher                                      batcher
+	errands                                      sync.WaitGroup // requests that outlast the call that began them
 
 	// What the server has shown of itself.
 	refusesCRC, refusesBatches atomic.Bool
@@ -56,22 +58,20 @@ func (s *Store) CredentialSource() string { return s.client.keys.source() }
 // Caps implements backend.Store.
 func (s *Store) Caps(string) backend.Caps {
 	caps := backend.Caps{
-		Flat:        true,
-		EqualParts:  s.client.vendor == cloudflare,
-		MinPart:     minPart,
-		MaxPart:     maxPart,
-		MaxParts:    maxParts,
-		MaxSize:     5 << 40,
-		MaxCopy:     maxCopy,
-		Concurrency: 256,
-		TimeGrain:   time.Nanosecond,
-		ClockSkew:   time.Duration(s.client.skew.Load()),
+		Flat:           true,
+		EqualParts:     s.client.vendor == cloudflare,
+		MinPart:        minPart,
+		MaxPart:        maxPart,
+		MaxParts:       maxParts,
+		MaxSize:        5 << 40,
+		MaxCopy:        maxCopy,
+		Concurrency:    256,
+		TimeGrain:      time.Nanosecond,
+		WeakConditions: s.puts.weak() || s.copies.weak() || s.commits.weak() || s.deletes.weak(),
+		ClockSkew:      time.Duration(s.client.skew.Load()),
 	}
 	if s.client.vendor == amazon {
 		caps.MaxSize = maxPart * maxParts
-	}
-	for _, g := range s.guards() {
-		caps.WeakConditions = caps.WeakConditions || g.weak()
 	}
 	return caps
 }
@@ -131,7 +131,7 @@ func (s *Store) Rename(context.Context, backend.Ref, backend.Target) (backend.En
 
 // Close implements backend.Store.
 func (s *Store) Close() error {
-	s.batcher.senders.Wait()
+	s.errands.Wait()
 	s.client.transport.CloseIdleConnections()
 	return nil
 }
