@@ -14,6 +14,7 @@ import (
 	"github.com/mountfs/mountfs/backend/local"
 	"github.com/mountfs/mountfs/backend/resilient"
 	"github.com/mountfs/mountfs/backend/s3"
+	"github.com/mountfs/mountfs/backend/s3block"
 	"github.com/mountfs/mountfs/backend/union"
 	"github.com/mountfs/mountfs/internal/hadoopconf"
 )
@@ -103,7 +104,8 @@ func (s Spec) Open(ctx context.Context) (backend.Store, Spec, error) {
 	}
 	s.Endpoint = config.Endpoint
 	if s.URL.Kind() == S3Block {
-		return nil, s, fmt.Errorf("%s: %w", s.URL, errors.ErrUnsupported)
+		store, err := s3block.Open(ctx, config)
+		return store, s, err
 	}
 	store, err := s3.Open(ctx, config)
 	return store, s, err
