@@ -85,10 +85,13 @@ func (s *Store) contend(c *client, path string, failure error) (recovering bool,
 		c.abort() // it may have been given the lease
 		return false, failure
 	}
+	if strings.Contains(message, "already the current lease holder") { // since it asked for the recovery
+		return true, failure
+	}
 	s.mu.Lock()
 	ours := s.appenders[path]
 	s.mu.Unlock()
-	if ours == "" || !strings.Contains(message, ours) {
+	if ours == "" || !strings.Contains(message, "owned by "+ours) {
 		return false, fmt.Errorf("%w: another writer has the file open, or had within the last minute", backend.ErrUnavailable)
 	}
 	if _, err := c.RecoverLease(path); err != nil {
@@ -117,6 +120,9 @@ func (s *Store) progress(c *client, path string, base backend.Entry, body *io.Se
 	}
 	defer f.Close()
 	st := statusOf(f.Stat())
+	if seemsOpen(st) {
+		measure(f, st)
+	}
 	done := int64(st.GetLength()) - base.Size
 	switch {
 	case st.GetFileId() != decodeVersion(base.Version).id || done < 0 || done > body.Size():

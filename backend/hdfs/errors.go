@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -66,12 +67,10 @@ func classify(err error) error {
 
 // isFinal reports whether err is one that the library makes of an exception, or that this package returns bare.
 func isFinal(err error) bool {
-	switch err { //nolint:errorlint // wrapped, the same errors come from sockets
-	case fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, errors.ErrUnsupported, backend.ErrChanged,
-		syscall.ENOTEMPTY, syscall.ENOTDIR, syscall.EISDIR, syscall.EEXIST, syscall.EINVAL, syscall.EPERM, context.Canceled:
-		return true
-	}
-	return false
+	return slices.Contains([]error{ // not errors.Is: wrapped, the same errors come from sockets
+		fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, errors.ErrUnsupported, backend.ErrChanged,
+		syscall.ENOTEMPTY, syscall.ENOTDIR, syscall.EISDIR, syscall.EEXIST, syscall.EINVAL, syscall.EPERM, context.Canceled,
+	}, err)
 }
 
 func classifyRemote(exception, message string) error {

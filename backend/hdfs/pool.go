@@ -226,6 +226,8 @@ func (c *client) explainHandshake(err error) error {
 		return fmt.Errorf("%w: %w: %w", backend.ErrUnavailable, ErrUnreachable, dialErr)
 	case strings.Contains(err.Error(), "KDC_Error"), strings.Contains(err.Error(), "KRB Error"):
 		return noTicket("the KDC gave none for the NameNode (%s): run kinit, and check dfs.namenode.kerberos.principal", err.Error())
+	case c.ticket == nil && strings.Contains(err.Error(), "unexpected sequence number"): // it refused the greeting
+		return noTicket("the NameNode seems to want Kerberos: point HADOOP_CONF_DIR at the cluster's configuration, and run kinit")
 	case !answered && !unsent(err):
 		return fmt.Errorf("%w: %w: %s", backend.ErrUnavailable, ErrUnreachable, err.Error())
 	}

@@ -98,6 +98,8 @@ func (e *editor) edit(packet []byte) []byte {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch method := string(r.head.first()); method {
+	case "":
+		return packet
 	case e.substitute.of:
 		r.head, r.body = r.head.text(1, e.substitute.method), e.substitute.body
 	case "getListing":

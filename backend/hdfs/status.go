@@ -102,7 +102,13 @@ func (c *client) measure(path string, st *status) {
 		return
 	}
 	defer f.Close()
-	if versionOf(statusOf(f.Stat())) != versionOf(st) || locate(f) != nil {
+	if versionOf(statusOf(f.Stat())) == versionOf(st) {
+		measure(f, st)
+	}
+}
+
+func measure(f *gohdfs.FileReader, st *status) {
+	if locate(f) != nil {
 		return
 	}
 	// The library keeps the length to itself, but will not seek past it. Seeking sends nothing.

@@ -60,7 +60,7 @@ func (l *loader) parse(path string, data []byte) error {
 	if syntax, ok := errors.AsType[*xml.SyntaxError](err); ok {
 		err = errors.New(syntax.Msg)
 		if strings.Contains(syntax.Msg, "entity") { // the message would quote a value, which may be a secret
-			err = errors.New("invalid character entity: write & as &amp;") //nolint:revive // the semicolon is XML's
+			err = errors.New("invalid character entity: write & as &amp;")
 		}
 	}
 	line, _ := d.InputPos()
@@ -80,7 +80,9 @@ func decodeCharset(label string, input io.Reader) (io.Reader, error) {
 
 // parseElements reads to the end of the current element, or with top to the end of the file.
 func (l *loader) parseElements(d *xml.Decoder, path string, top bool) error {
-	return eachChild(d, func(start xml.StartElement) error {
+	empty := true
+	err := eachChild(d, func(start xml.StartElement) error {
+		empty = false
 		switch start.Name.Local {
 		case "property":
 			return l.parseProperty(d, start)
@@ -97,6 +99,10 @@ func (l *loader) parseElements(d *xml.Decoder, path string, top bool) error {
 		}
 		return d.Skip()
 	})
+	if err == nil && top && empty {
+		return errors.New("the file holds no <configuration>: restore it, or remove it")
+	}
+	return err
 }
 
 // eachChild calls visit for each child of the current element. It must consume the child.
