@@ -73,19 +73,13 @@ func (c *Client) Discard(ctx context.Context, path string) ([]Change, error) {
 	return r.Changes, err
 }
 
-// Export calls to with each refused change under path and its bytes, which are nil unless it writes a file.
+// Export calls to with each failed file under path and its bytes.
 func (c *Client) Export(ctx context.Context, path string, to func(Change, io.Reader) error) error {
 	return c.call(ctx, request{Verb: verbExport, Path: path}, func(in *replies) error {
 		for {
 			r, err := in.next()
 			if err != nil || r.Last || len(r.Changes) != 1 {
 				return err
-			}
-			if !r.HasData {
-				if err := to(r.Changes[0], nil); err != nil {
-					return err
-				}
-				continue
 			}
 			body := &dataReader{in: in}
 			if err := to(r.Changes[0], body); err != nil {

@@ -132,20 +132,16 @@ func TestExportNeverYieldsAShortFile(t *testing.T) {
 	s, _, client := serve(t)
 	big := strings.Repeat("0123456789", 20_000)
 	broken := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errors.New("bad disk")))
-	s.bodies = []io.Reader{strings.NewReader(big), nil, strings.NewReader(""), broken}
+	s.bodies = []io.Reader{strings.NewReader(big), strings.NewReader(""), broken}
 	var got []string
 	err := client.Export(t.Context(), "", func(_ Change, body io.Reader) error {
-		if body == nil {
-			got = append(got, "no bytes")
-			return nil
-		}
 		data, err := io.ReadAll(body)
 		if err == nil {
 			got = append(got, string(data))
 		}
 		return err
 	})
-	if err == nil || err.Error() != "bad disk" || strings.Join(got, "|") != big+"|no bytes|" {
+	if err == nil || err.Error() != "bad disk" || strings.Join(got, "|") != big+"|" {
 		t.Errorf("got %d files, then %v", len(got), err)
 	}
 }

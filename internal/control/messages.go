@@ -165,7 +165,6 @@ type reply struct {
 	Progress Progress
 	Leaving  bool // the daemon is ending, and hangs up when it has let go of its folders
 	Guest    bool // the caller may not warm through the daemon
-	// An exported change is one reply with its Changes. If that HasData, any number with Data follow, and an empty one.
-	HasData bool
+	// An exported change is one reply with its Changes, any number with Data, and one with neither.
 	Data    []byte
 }

@@ -161,7 +161,7 @@ func (s *Server) answer(ctx context.Context, req request, uid uint32, out *gob.E
 }
 
 func sendChange(out *gob.Encoder, c Change, body io.Reader) error {
-	if err := out.Encode(reply{Changes: []Change{c}, HasData: body != nil}); err != nil || body == nil {
+	if err := out.Encode(reply{Changes: []Change{c}}); err != nil {
 		return err
 	}
 	if _, err := io.Copy(dataWriter{out}, body); err != nil {

@@ -95,7 +95,7 @@ func (s Spec) Open(ctx context.Context) (backend.Store, Spec, error) {
 		return nil, s, err
 	}
 	if s.URL.Kind() == HDFS {
-		store, err := hdfs.Open(ctx, hdfs.Config{Authority: s.URL.Host, Root: s.URL.Path, Conf: conf, User: s.HDFSUser})
+		store, err := hdfs.Open(ctx, hdfs.Config{Authority: s.URL.Host, Root: s.URL.Path, Conf: conf, User: s.HDFSUser, Trash: s.Trash})
 		return store, s, err
 	}
 	config, err := s.s3Config(conf)

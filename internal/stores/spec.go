@@ -22,6 +22,7 @@ type Spec struct {
 	RequesterPays bool   `json:"requester_pays,omitempty"`
 	Anonymous     bool   `json:"anonymous,omitempty"`
 	HDFSUser      string `json:"hdfs_user,omitempty"`
+	Trash         bool   `json:"-"` // on HDFS, move deleted files to the user's trash
 }
 
 // String returns the store as [NAME=]URL.
