@@ -1,6 +1,7 @@
 package writeback
 
 import (
+	"io/fs"
 	"math/rand/v2"
 	"time"
 
@@ -43,7 +44,9 @@ func (q *Queue) attempt(o *op) {
 func (q *Queue) finishLocked(o *op, out outcome) {
 	rec := record{Ended: []endRecord{{Seq: o.seq, Void: out.void, Stored: recordEntry(out.stored)}}}
 	o.failure = nil
-	if out.conflict {
+	if out.conflict && o.exclusive {
+		o.failure = fs.ErrExist
+	} else if out.conflict {
 		c := Conflict{Path: o.path, SavedAs: out.savedAs, UID: o.uid, At: time.Unix(0, time.Now().UnixNano())}
 		q.conflicts, rec.Conflicts = append(q.conflicts, c), []conflictRecord{recordConflict(c)}
 		q.log.Warn("another writer got there first", "action", actionNames[o.action], "path", c.Path, "saved_as", c.SavedAs)

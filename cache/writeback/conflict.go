@@ -69,7 +69,7 @@ func (q *Queue) divert(ctx context.Context, o *op, c content, t backend.Target, 
 		}
 	}
 	inPlace := c.base != nil && c.base.Path == t.Path
-	if o.shed || len(c.extents) == 0 && (inPlace || errors.Is(cause, transfer.ErrSourceChanged)) {
+	if o.shed || o.exclusive || len(c.extents) == 0 && (inPlace || errors.Is(cause, transfer.ErrSourceChanged)) {
 		return outcome{void: true, conflict: true}, true, nil
 	}
 	q.mu.Lock()

@@ -30,6 +30,9 @@ type File struct {
 // File returns the File that v shows, which exists.
 func (q *Queue) File(v View) *File { return &File{q: q, path: v.Path, info: v.Info, rev: v.rev} }
 
+// Root returns the File of the root, about which nothing is known yet.
+func (q *Queue) Root() *File { return q.File(impliedDir("")) }
+
 // Info describes f as it stands.
 func (f *File) Info() Info {
 	f.mu.Lock()
@@ -69,6 +72,30 @@ func (f *File) Stored() *backend.Entry {
 		return nil
 	}
 	return f.rev.entry()
+}
+
+// Unsaved reports whether f has changes that no seal has accepted.
+func (f *File) Unsaved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.draft != nil && f.draft.dirty
+}
+
+// Unlinked reports whether the mount has taken f's name away.
+func (f *File) Unlinked() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.unlinked
+}
+
+// InStore reports whether taking f's name away would have to delete something from the store.
+func (f *File) InStore() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.q.mu.Lock()
+	defer f.q.mu.Unlock()
+	prior, _ := f.q.beginLocked(0).displace(f.path, f.rev)
+	return prior != nil
 }
 
 // OpenRead keeps f readable until CloseRead, as far as the queue can, even if it is unlinked.
@@ -181,4 +208,15 @@ func (f *File) Xattrs(ctx context.Context) (map[string][]byte, error) {
 			return maps.Clone(xattrs), err
 		}
 	}
+}
+
+// LoadXattrs makes the user attributes of f part of its own, so that they go with it to another store.
+func (f *File) LoadXattrs(ctx context.Context) error {
+	xattrs, err := f.Xattrs(ctx)
+	if len(xattrs) > 0 {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.info.Attrs = amend(f.info.Attrs, backend.Attrs{Xattrs: xattrs})
+	}
+	return err
 }

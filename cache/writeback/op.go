@@ -58,6 +58,7 @@ type op struct {
 	flat        bool
 	bytes       int64 // staged and not yet sent
 	independent bool  // no earlier op decides whether it may run again after a crash
+	exclusive   bool  // see Exclusively
 	stream      *stream
 
 	phase    phase

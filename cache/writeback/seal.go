@@ -14,6 +14,8 @@ const (
 	IfWritten Sealing = iota
 	// IfChanged also seals a file that was only created, emptied at open, or given attributes.
 	IfChanged
+	// Exclusively claims a new name: if another writer has it, Wait fails with fs.ErrExist and nothing is saved.
+	Exclusively
 )
 
 // Seal accepts the draft as it stands. Its op is held back until Firm or CloseWrite, or until something waits for
@@ -41,7 +43,7 @@ func (f *File) sealLocked(when Sealing) (mustWait bool, err error) {
 	c := q.beginLocked(d.permit.uid)
 	c.markFor(d.permit, f.path)
 	o := c.put(f.path, f.rev, f.info, &form{extents: d.extents.between(0, maxOffset), base: f.rev, limit: d.limit})
-	o.shed, o.held = d.hasShed, true
+	o.shed, o.exclusive, o.held = d.hasShed, when == Exclusively, true
 	if err := c.commit(); err != nil {
 		return false, err
 	}
@@ -110,6 +112,7 @@ func (f *File) CloseWrite() (dropped bool, err error) {
 	f.firmLocked()
 	if d.writers == 0 {
 		delete(f.q.drafts, f)
+		f.q.progressLocked()
 		if !f.unlinked {
 			f.q.releaseLocked(f.held)
 		}

@@ -163,6 +163,13 @@ func (m *TreeMove) fit(ctx context.Context) error {
 				return err
 			}
 		}
+		if origin := v.rev.origin(); crosses && v.Attrs != nil && v.Attrs.Xattrs == nil && origin != nil && !q.store.Caps(path).Flat {
+			xattrs, err := q.store.Xattrs(ctx, origin.Path)
+			if err != nil {
+				return err
+			}
+			v.Attrs = amend(v.Attrs, backend.Attrs{Xattrs: xattrs})
+		}
 		target := backend.Rebase(path, m.from, m.to)
 		info, err := q.fit(v.Info, path, target)
 		if err != nil {

@@ -147,14 +147,14 @@ func (q *Queue) Flush(ctx context.Context, path string, by uint32) Report {
 	return r
 }
 
-// Idle reports whether every accepted change is stored.
+// Idle reports whether every accepted change is stored, and no file is open for writing.
 func (q *Queue) Idle() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.len() == 0
+	return q.len()+len(q.drafts) == 0
 }
 
 // WaitIdle returns once Idle is true. Unlike a flush it hurries nothing.
 func (q *Queue) WaitIdle(ctx context.Context) error {
-	return q.waitUntil(ctx, func() (bool, error) { return q.len() == 0, nil })
+	return q.waitUntil(ctx, func() (bool, error) { return q.len()+len(q.drafts) == 0, nil })
 }
