@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"strings"
 	"syscall"
@@ -26,6 +25,7 @@ const cachedInodes = 4096
 
 // Store is a read-only backend.Store.
 type Store struct {
+	backend.NoWrites
 	bucket backend.Store // flat, and rooted at the root of the bucket
 	root   string        // the path in bucket under which the inodes of this store lie
 	inodes *lru.Cache[backend.Ref, inode]
@@ -130,42 +130,3 @@ func (s *Store) Xattrs(context.Context, string) (map[string][]byte, error) { ret
 
 // Close implements backend.Store.
 func (s *Store) Close() error { return s.bucket.Close() }
-
-var errReadOnly = fmt.Errorf("s3block:// only reads: %w", syscall.EROFS)
-
-// Validate implements backend.Store. It refuses, as do all the methods below.
-func (s *Store) Validate(backend.Entry) error { return errReadOnly }
-
-func (s *Store) Check(context.Context, string, backend.Access) error { return errReadOnly }
-
-func (s *Store) Put(context.Context, backend.Target, *io.SectionReader) (backend.Entry, error) {
-	return backend.Entry{}, errReadOnly
-}
-
-func (s *Store) Begin(context.Context, backend.Target) (backend.Upload, error) {
-	return nil, errReadOnly
-}
-
-func (s *Store) Abort(context.Context, backend.UploadID) error { return errReadOnly }
-
-func (s *Store) Append(context.Context, backend.Entry, *io.SectionReader, *backend.Attrs) (backend.Entry, error) {
-	return backend.Entry{}, errReadOnly
-}
-
-func (s *Store) Copy(context.Context, backend.Origin, backend.Target) (backend.Entry, error) {
-	return backend.Entry{}, errReadOnly
-}
-
-func (s *Store) Rename(context.Context, backend.Ref, backend.Target) (backend.Entry, error) {
-	return backend.Entry{}, errReadOnly
-}
-
-func (s *Store) SetAttrs(context.Context, backend.Entry, *backend.Attrs) (backend.Entry, error) {
-	return backend.Entry{}, errReadOnly
-}
-
-func (s *Store) Mkdir(context.Context, string, *backend.Attrs) (backend.Entry, error) {
-	return backend.Entry{}, errReadOnly
-}
-
-func (s *Store) Remove(context.Context, backend.Ref, backend.Kind) error { return errReadOnly }

@@ -2,7 +2,6 @@ package meta
 
 import (
 	"context"
-	"time"
 
 	"github.com/mountfs/mountfs/backend"
 )
@@ -20,7 +19,7 @@ func (c *Cache) Marked(ctx context.Context, dir string) (marked bool, err error)
 		d := c.tree.open(dir)
 		defer c.tree.prune(d)
 		m, wait := c.markOf(&q, d)
-		marked = m.set
+		marked = m.Set
 		return wait
 	})
 	return marked && err == nil, err
@@ -42,49 +41,31 @@ func (c *Cache) KindKnown(e backend.Entry) bool {
 		return r.kind == backend.File
 	}
 	m, known := c.lastMark(d)
-	return known && !m.covers(&e)
+	return known && !m.Covers(&e)
 }
 
-// A mark says which entries of a directory have attributes worth a request.
-type mark struct {
-	set   bool
-	since time.Time
-}
-
-func markIn(a *backend.Attrs) mark {
-	if a == nil || a.Has&backend.FieldMode == 0 {
-		return mark{}
-	}
-	return mark{true, a.Since}
-}
-
-func (m mark) covers(e *backend.Entry) bool {
-	// Both times are known only to a second or so.
-	return m.set && (e.Modified.IsZero() || e.Modified.Unix() >= m.since.Unix()-1)
-}
-
-func (c *Cache) markOf(q *call, d *directory) (mark, *flight) {
+func (c *Cache) markOf(q *call, d *directory) (backend.Mark, *flight) {
 	if d.bucket {
-		return mark{set: true}, nil
+		return backend.Mark{Set: true}, nil
 	}
 	// Other hosts' tasks hand over files, not marks, so a staging directory's mark is cached like any other.
 	usual := call{began: q.began, oldest: q.began - c.ttl, asOf: q.asOf}
 	e, wait := c.ownObject(&usual, d.path)
 	q.asOf = usual.asOf
-	return markIn(e.Attrs), wait
+	return backend.MarkOf(e.Attrs), wait
 }
 
 // lastMark returns the mark that d had when last seen, however long ago.
-func (c *Cache) lastMark(d *directory) (m mark, known bool) {
+func (c *Cache) lastMark(d *directory) (m backend.Mark, known bool) {
 	f := d.fact("", "", anyAge)
 	if d.bucket || !f.present() {
-		return mark{set: d.bucket}, d.bucket || f.known()
+		return backend.Mark{Set: d.bucket}, d.bucket || f.known()
 	}
 	e := f.entry()
 	if r := c.records.get(object{d.path, true}); r.describes(&e, anyAge) {
-		return markIn(r.attrs), true
+		return backend.MarkOf(r.attrs), true
 	}
-	return mark{}, false
+	return backend.Mark{}, false
 }
 
 // ownObject describes the directory at path by its own object, if it has one.
@@ -129,7 +110,7 @@ func (c *Cache) complete(q *call, d *directory, key string, o object, e *backend
 func (c *Cache) describeFile(q *call, d *directory, key string, e *backend.Entry) *flight {
 	o := object{path: e.Path}
 	if r := c.records.get(o); r == nil || !r.own || !r.describes(e, max(q.oldest, d.floor)) {
-		if m, wait := c.markOf(q, d); wait != nil || !m.covers(e) {
+		if m, wait := c.markOf(q, d); wait != nil || !m.Covers(e) {
 			return wait
 		}
 	}
@@ -142,7 +123,7 @@ func (c *Cache) describeFile(q *call, d *directory, key string, e *backend.Entry
 func (c *Cache) describeDir(q *call, d *directory, stem, path string) (backend.Entry, *flight) {
 	o := object{path, true}
 	if r := c.records.get(o); r == nil || !r.own || r.stamp <= q.oldest {
-		if m, wait := c.markOf(q, d); wait != nil || !m.set {
+		if m, wait := c.markOf(q, d); wait != nil || !m.Set {
 			return backend.Entry{Kind: backend.Dir, Keyed: c.tree.dirs[path].fact("", "", q.oldest).present()}, wait
 		}
 	}

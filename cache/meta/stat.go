@@ -175,16 +175,16 @@ func (c *Cache) statAhead(q *call, root, from *directory, key string, deep bool)
 	t := tour{tree: c.tree, oldest: q.oldest, shallow: !deep, items: itemsAhead}
 	t.steps = int(min(statsAhead, c.records.budget/2048)) // so few that they are not evicted before their use
 	var marked *directory
-	var m mark
+	var m backend.Mark
 	t.visit = func(d *directory, key string, item fact) bool {
 		if d != marked {
 			var known bool
 			if m, known = c.lastMark(d); !known {
-				m.set = true // it has an object, in a tree where objects have been marks
+				m.Set = true // it has an object, in a tree where objects have been marks
 			}
 			marked = d
 		}
-		if m.set {
+		if m.Set {
 			c.guessStat(q, d, key, item, m)
 		}
 		return c.ahead.left > 0 && len(c.stats) < atOnce
@@ -193,7 +193,7 @@ func (c *Cache) statAhead(q *call, root, from *directory, key string, deep bool)
 }
 
 // guessStat fetches the attributes of an item, if a lookup would have to.
-func (c *Cache) guessStat(q *call, d *directory, key string, item fact, m mark) {
+func (c *Cache) guessStat(q *call, d *directory, key string, item fact, m backend.Mark) {
 	o := object{dir: item.isDir()}
 	if o.path = d.pathOf(key, item.page.kind(item.index)); c.stats[o] != nil || IsStaging(o.path) {
 		return
@@ -206,7 +206,7 @@ func (c *Cache) guessStat(q *call, d *directory, key string, item fact, m mark) 
 	var listed *backend.Entry
 	if item.present() {
 		e := item.entry()
-		if !o.dir && !m.covers(&e) || c.records.get(o).describes(&e, q.oldest) {
+		if !o.dir && !m.Covers(&e) || c.records.get(o).describes(&e, q.oldest) {
 			return
 		}
 		listed = &e
