@@ -34,6 +34,8 @@ type Store struct {
 	prefix string                       // of the names of this store's drafts
 	swept  *lru.Cache[string, struct{}] // directories that hold no abandoned drafts
 
+	special func(path string)
+
 	mu      sync.Mutex // guards uploads
 	uploads map[backend.UploadID]*openDraft
 }
@@ -58,6 +60,9 @@ func Open(root string) (*Store, error) {
 	}
 	return s, nil
 }
+
+// OnSpecial has report told of each socket, pipe and device that a listing leaves out. It must precede all calls.
+func (s *Store) OnSpecial(report func(path string)) { s.special = report }
 
 // Caps implements backend.Store.
 func (s *Store) Caps(string) backend.Caps {

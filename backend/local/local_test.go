@@ -131,9 +131,11 @@ func TestOwnerIsKeptOrTheEntrySaysNot(t *testing.T) {
 func TestPipesAreNotShown(t *testing.T) {
 	dir := t.TempDir()
 	must(t, syscall.Mkfifo(filepath.Join(dir, "pipe"), 0o600))
-	for page, err := range open(t, dir).List(t.Context(), backend.Query{}) {
-		if err != nil || len(page.Items) > 0 {
-			t.Errorf("listed %+v, %v", page, err)
+	s, reported := open(t, dir), ""
+	s.OnSpecial(func(path string) { reported = path })
+	for page, err := range s.List(t.Context(), backend.Query{}) {
+		if err != nil || len(page.Items) > 0 || reported != "pipe" {
+			t.Errorf("listed %+v, %v, and reported %q", page, err, reported)
 		}
 	}
 }

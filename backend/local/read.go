@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"iter"
@@ -19,6 +20,8 @@ import (
 )
 
 const pageSize = 1000
+
+var errSpecial = fmt.Errorf("%w (it is a socket, pipe or device)", fs.ErrNotExist)
 
 // identity starts every version of one file, however it is changed in place.
 func identity(st *unix.Stat_t) string { return strconv.FormatUint(st.Ino, 36) + "-" }
@@ -45,7 +48,7 @@ func (p place) stat() (backend.Entry, error) {
 	case unix.S_IFDIR:
 		e.Kind, e.Size = backend.Dir, 0
 	default:
-		return backend.Entry{}, unix.ENOENT
+		return backend.Entry{}, errSpecial
 	}
 	return e, nil
 }
@@ -93,6 +96,9 @@ func (s *Store) list(ctx context.Context, q backend.Query, yield func(backend.Pa
 	items := make([]backend.Item, 0, min(limit, len(names)))
 	for _, name := range names {
 		e, err := p.child(name).stat()
+		if errors.Is(err, errSpecial) && s.special != nil {
+			s.special(backend.Join(q.Dir, name))
+		}
 		if absent(err) {
 			continue
 		}
