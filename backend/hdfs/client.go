@@ -30,10 +30,11 @@ type client struct {
 	born     time.Time
 	used     time.Time
 
-	life  context.Context
-	abort context.CancelFunc
-	lost  atomic.Bool // it has no connection to a NameNode
-	cut   atomic.Bool // a read from a DataNode has failed
+	life   context.Context
+	abort  context.CancelFunc
+	lost   atomic.Bool  // it has no connection to a NameNode
+	cut    atomic.Bool  // a read from a DataNode has failed
+	wanted atomic.Int64 // during a read of a range, how much of it is left
 
 	mu       sync.Mutex // guards the fields below
 	nameNode string     // the one that took its last connection
@@ -65,7 +66,7 @@ func (c *client) dialDataNode(_ context.Context, network, address string) (net.C
 	if err != nil {
 		return nil, err
 	}
-	return dataNodeSocket{s}, nil
+	return &dataNodeSocket{socket: s, wanted: c.wanted.Load()}, nil
 }
 
 func (c *client) connection() (nameNode string, dialErr error) {
@@ -197,10 +198,25 @@ func (s nameNodeSocket) Close() error {
 	return s.socket.Close()
 }
 
-type dataNodeSocket struct{ *socket }
+type dataNodeSocket struct {
+	*socket
+	wanted int64 // set until the first write, if the socket is for a range
+}
+
+func (s *dataNodeSocket) Write(p []byte) (int, error) {
+	if s.wanted == 0 {
+		return s.socket.Write(p)
+	}
+	packet := limitRead(p, uint64(s.wanted))
+	s.wanted = 0
+	if _, err := s.socket.Write(packet); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
 
 // Read never returns io.EOF, which the library would take for the end of the block.
-func (s dataNodeSocket) Read(p []byte) (int, error) {
+func (s *dataNodeSocket) Read(p []byte) (int, error) {
 	n, err := s.socket.Read(p)
 	if err != nil {
 		s.client.cut.Store(true)

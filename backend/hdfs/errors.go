@@ -119,6 +119,8 @@ func classifyMessage(message string, otherwise error) error {
 	return otherwise
 }
 
+func missing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
+
 // noNameNode starts the library's error for a request that no active NameNode has received.
 const noNameNode = "no available namenodes: "
 

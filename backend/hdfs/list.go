@@ -3,7 +3,6 @@ package hdfs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"io/fs"
 	"iter"
@@ -42,7 +41,7 @@ func (s *Store) List(ctx context.Context, q backend.Query) iter.Seq2[backend.Pag
 					order.add(backend.Item{Key: after, Entry: s.entry(backend.Join(q.Dir, after), statusOf(info))})
 				}
 			}
-			more = len(infos) == pageSize
+			after, more = skip(after, q.After), len(infos) == pageSize
 			if !yieldPages(order.take(!more), cmp.Or(q.Limit, pageSize), more, yield) {
 				return
 			}
@@ -115,5 +114,15 @@ func (o *sorter) take(all bool) []backend.Item {
 	return taken
 }
 
-// missing reports whether err says that a path holds nothing.
-func missing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
+// skip returns where a listing that has reached last goes on, if it wants only the names after key. It cannot
+// start at key, since some of those names come before it: right after each prefix of key.
+func skip(last, key string) string {
+	n := 0
+	for n < len(last) && n < len(key) && last[n] == key[n] {
+		n++
+	}
+	if n < len(last) && n < len(key) && last[n] < key[n] && int8(last[n]) < int8(key[n]) {
+		return key[:n+1]
+	}
+	return last
+}

@@ -97,7 +97,9 @@ func (b *body) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	b.client.cut.Store(false)
+	b.client.wanted.Store(b.left)
 	n, err := b.source.Read(p[:min(int64(len(p)), b.left)])
+	b.client.wanted.Store(0)
 	if b.client.cut.Load() { // the library hands over the start of a packet without checking it
 		n, err = 0, errCut
 	}

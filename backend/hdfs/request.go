@@ -1,6 +1,7 @@
 package hdfs
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -127,6 +128,28 @@ func (e *editor) edit(packet []byte) []byte {
 		return packet
 	}
 	return r.packet()
+}
+
+// limitRead makes a request to a DataNode ask for at most n bytes. The library asks for the rest of the block,
+// and the DataNode sends megabytes of it before it finds the socket closed. A SASL greeting passes unchanged.
+func limitRead(packet []byte, n uint64) []byte {
+	const readBlock, lengthField = "\x00\x1c\x51", 3 // the protocol's version, and the operation
+	rest, ok := bytes.CutPrefix(packet, []byte(readBlock))
+	body, size := protowire.ConsumeBytes(rest)
+	if !ok || size != len(rest) {
+		return packet
+	}
+	for unread := body; len(unread) > 0; unread = unread[size:] {
+		number, kind, tag := protowire.ConsumeTag(unread)
+		if _, _, size = protowire.ConsumeField(unread); size < 0 {
+			break
+		}
+		if number == lengthField && kind == protowire.VarintType {
+			length, _ := protowire.ConsumeVarint(unread[tag:])
+			return protowire.AppendBytes([]byte(readBlock), fields(slices.Clip(body)).number(lengthField, min(length, n)))
+		}
+	}
+	return packet
 }
 
 // with runs call while a field of e holds value.

@@ -25,3 +25,29 @@ func FuzzRequest(f *testing.F) {
 		}
 	})
 }
+
+func readBlock(length ...uint64) []byte {
+	body := fields{}.text(1, "header").number(2, 512)
+	for _, n := range length {
+		body = body.number(3, n)
+	}
+	return append([]byte{0, 28, 81, byte(len(body))}, body...)
+}
+
+func TestLimitRead(t *testing.T) {
+	for asked, want := range map[uint64]uint64{1 << 27: 4096, 100: 100} {
+		if got := limitRead(readBlock(asked), 4096); !bytes.Equal(got, readBlock(asked, want)) {
+			t.Errorf("a request for %d bytes became %q", asked, got)
+		}
+	}
+}
+
+func FuzzLimitRead(f *testing.F) {
+	f.Add(readBlock(1 << 27))
+	f.Add([]byte("\xde\xad\xbe\xef\x02\x08\x00"))
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		if got := limitRead(packet, 1); !bytes.HasPrefix(packet, readBlock()[:3]) && !bytes.Equal(got, packet) {
+			t.Errorf("%q, which is no read, became %q", packet, got)
+		}
+	})
+}
