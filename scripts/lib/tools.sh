@@ -5,6 +5,7 @@ lib=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${MOUNTFS_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mountfs-test}
 maven=${MOUNTFS_TEST_MAVEN:-https://repo.maven.apache.org/maven2}
 versitygw_version=v1.8.0
+python_packages=(duckdb==2.0.1 pyarrow==27.0.0)
 
 # COMMAND:PACKAGE, for each program that the tests run.
 packages=(
@@ -13,7 +14,9 @@ packages=(
 	getfattr:attr
 	git:git
 	parallel:parallel
+	python3:python3
 	rsync:rsync
+	s3fs:s3fs
 	sqlite3:sqlite3
 	ss:iproute2
 	unzip:unzip
@@ -92,11 +95,26 @@ install_go_tool() {
 
 install_versitygw() { install_go_tool github.com/versity/versitygw/cmd/versitygw "$versitygw_version"; }
 
+# install_python makes an environment with python_packages in the cache, once, and puts it on PATH.
+install_python() {
+	local dir
+	dir=$cache/python$(printf -- '-%s' "${python_packages[@]/==/-}")
+	if [[ ! -f $dir/installed ]]; then
+		python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv:python3-venv
+		say "installing ${python_packages[*]} into $dir"
+		python3 -m venv "$dir"
+		"$dir/bin/pip" install --quiet --disable-pip-version-check --no-compile --only-binary :all: "${python_packages[@]}"
+		touch "$dir/installed"
+	fi
+	PATH=$dir/bin:$PATH
+}
+
 install_tools() {
 	require_go
 	install_packages "${packages[@]}"
 	install_jdk
 	install_jars "$lib/jars.txt"
 	install_versitygw
+	install_python
 	PATH=$lib/bin:$PATH
 }
