@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"slices"
@@ -51,6 +52,11 @@ func run(self *process.Self) error {
 		return self.Hide(shown)
 	}
 	a := &app{self: self, log: process.NewLog()}
+	slog.SetLogLoggerLevel(slog.LevelWarn) // for libraries, which log only what has gone wrong
+	slog.SetDefault(a.log.Logger)
+	if isFstabForm(self.Args) {
+		return a.mountFromFstab(interruptible(), self.Args)
+	}
 	root := a.rootCommand()
 	root.SetArgs(self.Args)
 	return root.ExecuteContext(interruptible())

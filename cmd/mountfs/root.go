@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,7 +16,7 @@ import (
 var version string
 
 func (a *app) rootCommand() *cobra.Command {
-	cobra.EnableCommandSorting = false //nolint:reassign // cobra's only way to keep the order below
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "mountfs",
 		Short: "Mount S3 and HDFS as a file system",
@@ -31,7 +32,9 @@ background; flush and unmount wait for them.`,
 	}
 	root.SetVersionTemplate("mountfs {{.Version}}\n")
 	root.SetFlagErrorFunc(flagError)
-	return group(root)
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
+	return group(root, a.mountCommand(), a.flushCommand(), a.unmountCommand(), statusCommand(), a.queueCommand(),
+		warmCommand(), doctorCommand(), a.demoCommand(), manPagesCommand())
 }
 
 // group makes parent a command that only holds others.

@@ -42,7 +42,7 @@ func (m Mount) Connect(ctx context.Context) (*Client, error) {
 // Settle sends a request through m, so that files closed before now have been released to its daemon. The kernel
 // hands over requests in order, and a directory is opened without asking the store.
 func (m Mount) Settle() {
-	within(touchLimit, func() error {
+	_, _ = within(touchLimit, func() error { // a caller who may not open the root has closed nothing there
 		fd, err := syscall.Open(m.Dir, syscall.O_RDONLY|syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0)
 		if err != nil {
 			return err

@@ -166,5 +166,5 @@ type reply struct {
 	Leaving  bool // the daemon is ending, and hangs up when it has let go of its folders
 	Guest    bool // the caller may not warm through the daemon
 	// An exported change is one reply with its Changes, any number with Data, and one with neither.
-	Data    []byte
+	Data []byte
 }
