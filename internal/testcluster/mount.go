@@ -2,6 +2,7 @@ package testcluster
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -61,6 +62,8 @@ type Mounted struct {
 	Dir, State, Cache string
 	// Env is added to the environment of the daemon and of every command.
 	Env []string
+	// Limit is how long a command may run, if not three minutes.
+	Limit time.Duration
 
 	t      testing.TB
 	args   []string
@@ -227,7 +230,7 @@ func (m *Mounted) environment() []string {
 
 func (m *Mounted) run(program string, args ...string) Result {
 	m.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), hangLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(m.Limit, hangLimit))
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)

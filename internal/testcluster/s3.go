@@ -41,22 +41,26 @@ func NewBucket(t testing.TB) *Bucket {
 		Region:    cmp.Or(os.Getenv("AWS_REGION"), "us-east-1"),
 		AccessKey: os.Getenv("AWS_ACCESS_KEY_ID"),
 		SecretKey: os.Getenv("AWS_SECRET_ACCESS_KEY"),
-		t:         t,
 	}
 	if b.Endpoint == "" || b.AccessKey == "" {
 		t.Fatal("MOUNTFS_TEST_S3 or AWS_ACCESS_KEY_ID is not set: run the tests with scripts/test")
 	}
-	b.URL = "s3://" + b.Name
+	b.Connect(t)
+	_, err := b.Client.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: &b.Name})
+	b.check(err)
+	t.Cleanup(b.remove)
+	return b
+}
+
+// Connect makes b usable, given the name, endpoint, region and keys of a bucket that exists.
+func (b *Bucket) Connect(t testing.TB) {
+	b.t, b.URL = t, "s3://"+b.Name
 	b.Client = s3.New(s3.Options{
 		BaseEndpoint: &b.Endpoint, UsePathStyle: true, Region: b.Region,
 		Credentials:                credentials.NewStaticCredentialsProvider(b.AccessKey, b.SecretKey, ""),
 		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
 		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 	})
-	_, err := b.Client.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: &b.Name})
-	b.check(err)
-	t.Cleanup(b.remove)
-	return b
 }
 
 func (b *Bucket) check(err error) {
