@@ -50,7 +50,7 @@ PATH may be a state folder, with or without a mount.`,
 }
 
 func (a *app) flush(ctx context.Context, path string, timeout time.Duration) error {
-	return a.with(ctx, path, func(t target) error { return t.flush(ctx, timeout) })
+	return a.with(ctx, path, daemon.OpenState, func(t target) error { return t.flush(ctx, timeout) })
 }
 
 func (t target) flush(ctx context.Context, timeout time.Duration) error {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path/filepath"
+	"strings"
 
 	"github.com/mountfs/mountfs/internal/control"
 	"github.com/mountfs/mountfs/internal/daemon"
@@ -33,13 +35,16 @@ func (p place) handle() string {
 type target struct {
 	*control.Client
 	place
-	path  string         // within the mount
-	mount control.Mount  // zero if the path is a state folder
-	own   *daemon.Daemon // started by this command, for a state folder that had none
+	path       string        // within the mount
+	mount      control.Mount // zero if the path is a state folder
+	justOpened bool          // by this command, for a state folder that had no daemon
 }
 
 // locate resolves a path and finds the mount that it lies in, without touching a mount of ours.
 func locate(path string) (control.Mount, string, error) {
+	if scheme, _, found := strings.Cut(path, ":/"); found && !strings.Contains(scheme, "/") {
+		return control.Mount{}, "", fmt.Errorf("%s is a URL: name a local path, such as the mount point", path)
+	}
 	table, err := control.ReadTable()
 	if err != nil {
 		return control.Mount{}, "", err
@@ -103,31 +108,23 @@ func leftBehind(dir string) string {
 	return ""
 }
 
-// open is find, but it starts a daemon for a state folder that has none.
-func (a *app) open(ctx context.Context, path string) (target, error) {
-	t, err := find(ctx, path)
-	if t.state == "" || !errors.Is(err, control.ErrNoDaemon) {
-		return t, err
-	}
-	own, err := daemon.OpenState(ctx, t.state, a.log.Logger)
-	if err != nil {
-		return target{}, err
-	}
-	if t, err = find(ctx, t.state); err != nil {
-		return target{}, errors.Join(err, own.Close())
-	}
-	t.own = own
-	return t, nil
-}
+// opener starts a daemon for a state folder.
+type opener func(context.Context, string, *slog.Logger) (*daemon.Daemon, error)
 
-// with runs an action on the daemon of a path.
-func (a *app) with(ctx context.Context, path string, action func(target) error) error {
-	t, err := a.open(ctx, path)
+// with runs an action on the daemon of a path. For a state folder that has none, it opens one for that long.
+func (a *app) with(ctx context.Context, path string, open opener, action func(target) error) (err error) {
+	t, err := find(ctx, path)
+	if t.state != "" && errors.Is(err, control.ErrNoDaemon) {
+		own, openErr := open(ctx, t.state, a.log.Logger)
+		if openErr != nil {
+			return openErr
+		}
+		defer func() { err = errors.Join(err, own.Close()) }()
+		t, err = find(ctx, t.state)
+		t.justOpened = true
+	}
 	if err != nil {
 		return err
 	}
-	if err = action(t); t.own != nil {
-		err = errors.Join(err, t.own.Close())
-	}
-	return err
+	return action(t)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountfs/mountfs/internal/control"
+	"github.com/mountfs/mountfs/internal/daemon"
 	"github.com/mountfs/mountfs/internal/term"
 )
 
@@ -39,7 +40,7 @@ func (a *app) retryCommand() *cobra.Command {
 	timeout := addTimeout(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		return a.with(ctx, args[0], func(t target) error {
+		return a.with(ctx, args[0], daemon.OpenState, func(t target) error {
 			if _, err := t.Retry(ctx, t.path); err != nil {
 				return err
 			}
@@ -54,11 +55,13 @@ func (a *app) exportCommand() *cobra.Command {
 		Use:   "export PATH DIR",
 		Short: "Copy the refused files under PATH into a local folder",
 		Long: `Copy the refused files under PATH into DIR, under their paths in the mount.
-They stay in the queue. No file in DIR is overwritten.`,
+They stay in the queue. No file in DIR is overwritten.
+
+From a state folder with no mount, this works even if the store is gone.`,
 		Example: "  mountfs queue export /mnt/data/out ./rescued",
 		Args:    takes(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withRefused(cmd.Context(), args[0], func(t target) error { return t.export(cmd.Context(), args[1]) })
+			return a.withRefused(cmd.Context(), args[0], daemon.RescueState, func(t target) error { return t.export(cmd.Context(), args[1]) })
 		},
 	}
 }
@@ -71,7 +74,7 @@ func (a *app) discardCommand() *cobra.Command {
 		Example: "  mountfs queue discard /mnt/data/out",
 		Args:    takes(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withRefused(cmd.Context(), args[0], func(t target) error {
+			return a.withRefused(cmd.Context(), args[0], daemon.OpenState, func(t target) error {
 				dropped, err := t.Discard(cmd.Context(), t.path)
 				for _, c := range dropped {
 					fmt.Println("discarded:", t.change(c))
@@ -86,9 +89,9 @@ func (a *app) discardCommand() *cobra.Command {
 }
 
 // withRefused is with, but a daemon that has only just started first finds out what the store refuses.
-func (a *app) withRefused(ctx context.Context, path string, action func(target) error) error {
-	return a.with(ctx, path, func(t target) error {
-		if t.own != nil {
+func (a *app) withRefused(ctx context.Context, path string, open opener, action func(target) error) error {
+	return a.with(ctx, path, open, func(t target) error {
+		if t.justOpened {
 			report, err := t.Flush(ctx, "", waitLimit(0))
 			if err != nil {
 				return err

@@ -44,9 +44,13 @@ func (p place) explain(out io.Writer, r control.Report) error {
 	return errors.New(strings.Join(problems, "; "))
 }
 
+func anyRefused(changes []control.Change) bool {
+	return slices.ContainsFunc(changes, func(c control.Change) bool { return c.Refused })
+}
+
 func (p place) remedy(unstored []control.Change) string {
 	switch {
-	case slices.ContainsFunc(unstored, func(c control.Change) bool { return c.Refused }):
+	case anyRefused(unstored):
 		return fmt.Sprintf("mend the cause and run `mountfs queue retry %s`, or see `mountfs queue --help`", p.handle())
 	case p.mounted:
 		return fmt.Sprintf("the daemon keeps trying; `mountfs status %s` shows how it goes", p.handle())

@@ -60,7 +60,7 @@ func describeStatus(out io.Writer, s control.Status, now time.Time) {
 	for _, c := range s.Failed {
 		row("failed", "%s", at.change(c))
 	}
-	if len(s.Failed) > 0 {
+	if anyRefused(s.Failed) {
 		row("to do", "mountfs queue retry|export|discard %s", at.handle())
 	}
 }
@@ -73,8 +73,8 @@ func verdict(s control.Status) string {
 			parts = append(parts, text)
 		}
 	}
-	add(s.FailedOps > 0, term.Count(s.FailedOps, "change")+" FAILED")
 	add(s.PendingOps > 0, term.Count(s.PendingOps, "change")+" not stored yet")
+	add(s.FailedOps > 0, humanize.Comma(int64(s.FailedOps))+" FAILED")
 	add(s.ConflictCount > 0, term.Count(s.ConflictCount, "conflict"))
 	add(len(s.Open) > 0, term.Count(len(s.Open), "open file")+" unsaved")
 	add(parts == nil, "everything is stored")

@@ -1,8 +1,8 @@
 // Package control is how commands find a daemon and talk to it.
 //
 // A daemon listens on abstract Unix sockets, which need no folder and vanish with it: one named after its mount's
-// device number and one after its state folder's inode. Each name ends in a random word, so nobody can take it
-// first. Clients find it in /proc/net/unix, and trust it only if the kernel says that its listener is the user who
+// device number and one after its state folder's inode. Each name ends in the time and a random word, so nobody
+// can take it first. Clients find it in /proc/net/unix, and trust it only if the kernel says that its listener is the user who
 // owns the mount or the folder. The daemon in turn knows each caller by its peer credentials.
 package control
 
@@ -13,8 +13,11 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // ErrNoDaemon means that nothing that can be trusted listens at an address.
@@ -41,20 +44,31 @@ func StateAddress(dir string) (Address, error) {
 func (a Address) prefix() string { return "@mountfs/" + a.key + "/" }
 
 func (a Address) listen() (*net.UnixListener, error) {
-	return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: a.prefix() + rand.Text()})
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("%s%016x-%s", a.prefix(), now.Nano(), rand.Text())
+	return net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
 }
 
-// find returns the name of the socket that the owner listens on.
+// find returns the name of the newest socket that the owner listens on. The kernel reuses a device number at once,
+// so an older one is that of a daemon which has yet to notice that its mount is gone.
 func (a Address) find(ctx context.Context) (string, error) {
 	sockets, err := os.ReadFile("/proc/net/unix")
 	if err != nil {
 		return "", err
 	}
+	var names []string
 	for line := range strings.Lines(string(sockets)) {
-		if _, word, found := strings.Cut(strings.TrimSpace(line), " "+a.prefix()); found {
-			if conn, err := a.dial(ctx, a.prefix()+word); err == nil {
-				return a.prefix() + word, conn.Close()
-			}
+		if _, rest, found := strings.Cut(strings.TrimSpace(line), " "+a.prefix()); found {
+			names = append(names, a.prefix()+rest)
+		}
+	}
+	slices.Sort(names)
+	for _, name := range slices.Backward(slices.Compact(names)) {
+		if conn, err := a.dial(ctx, name); err == nil {
+			return name, conn.Close()
 		}
 	}
 	return "", ErrNoDaemon

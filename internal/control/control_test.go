@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 )
@@ -16,7 +17,7 @@ type service struct {
 	Service
 	flushing, cancelled chan struct{}
 	bodies              []io.Reader
-	rechecked           string
+	rechecked           atomic.Pointer[string]
 }
 
 func (*service) Status(by uint32) Status {
@@ -44,7 +45,9 @@ func (s *service) Export(_ context.Context, _ string, _ uint32, to func(Change, 
 	return nil
 }
 
-func (s *service) Recheck(path string) { s.rechecked = path }
+func (s *service) Recheck(path string) { s.rechecked.Store(&path) }
+
+func (*service) Warm(context.Context, string, func(Progress)) error { return nil }
 
 func serve(t *testing.T) (*service, *Server, *Client) {
 	t.Helper()
@@ -57,7 +60,7 @@ func serve(t *testing.T) (*service, *Server, *Client) {
 	}
 	address, err := StateAddress(dir)
 	if err == nil {
-		_, err = server.Listen(address)
+		err = server.Listen(address, nil)
 	}
 	client, dialErr := DialState(t.Context(), dir)
 	if err := errors.Join(err, dialErr); err != nil {
@@ -82,6 +85,25 @@ func TestClientTrustsOnlyTheOwner(t *testing.T) {
 	}
 }
 
+func TestTheNewestDaemonAnswers(t *testing.T) {
+	_, _, old := serve(t)
+	for range 10 {
+		newer := &service{}
+		server := NewServer(newer, false)
+		t.Cleanup(func() { server.Close(func() {}) })
+		if err := server.Listen(old.address, nil); err != nil {
+			t.Fatal(err)
+		}
+		client, err := Dial(t.Context(), old.address)
+		if err == nil {
+			err = client.Warm(t.Context(), "asked", nil)
+		}
+		if err != nil || newer.rechecked.Load() == nil {
+			t.Fatalf("an older daemon answered (%v)", err)
+		}
+	}
+}
+
 func TestWhatAnotherUserMayAsk(t *testing.T) {
 	s, guest := &service{}, uint32(os.Geteuid()+1)
 	ask := func(shared bool, v verb) (reply, error) {
@@ -98,7 +120,7 @@ func TestWhatAnotherUserMayAsk(t *testing.T) {
 	if r, err := ask(true, verbStatus); err != nil || strings.Contains(r.Status.Stores[0].Problem, "secret-plan") {
 		t.Errorf("status: %+v, %v", r.Status, err)
 	}
-	if r, err := ask(true, verbWarm); err != nil || !r.Guest || s.rechecked != "p" {
+	if r, err := ask(true, verbWarm); err != nil || !r.Guest || *s.rechecked.Load() != "p" {
 		t.Errorf("warm: %+v, %v", r, err)
 	}
 }

@@ -26,7 +26,7 @@ type Server struct {
 	shared  bool
 	guests  chan struct{}
 	ctx     context.Context
-	stop    context.CancelFunc
+	stop    context.CancelCauseFunc
 	running sync.WaitGroup
 
 	mu      sync.Mutex // guards waiting
@@ -36,17 +36,23 @@ type Server struct {
 // NewServer returns a server that listens nowhere yet. It serves root and this process's user, and other users
 // only if the mount is shared.
 func NewServer(service Service, shared bool) *Server {
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancelCause(context.Background())
 	return &Server{service: service, shared: shared, guests: make(chan struct{}, maxGuests), ctx: ctx, stop: stop}
 }
 
-// Listen answers at an address until the returned listener or the server is closed.
-func (s *Server) Listen(a Address) (io.Closer, error) {
+// Listen answers at an address until the server, or the channel until, is closed.
+func (s *Server) Listen(a Address, until <-chan struct{}) error {
 	listener, err := a.listen()
 	if err != nil {
-		return nil, fmt.Errorf("open the control socket: %w", err)
+		return fmt.Errorf("open the control socket: %w", err)
 	}
-	context.AfterFunc(s.ctx, func() { listener.Close() })
+	s.running.Go(func() {
+		defer listener.Close()
+		select {
+		case <-until:
+		case <-s.ctx.Done():
+		}
+	})
 	s.running.Go(func() {
 		for {
 			conn, err := listener.AcceptUnix()
@@ -67,13 +73,13 @@ func (s *Server) Listen(a Address) (io.Closer, error) {
 			})
 		}
 	})
-	return listener, nil
+	return nil
 }
 
 // Close cancels the calls under way and waits for them. Then it calls teardown, and only after that lets an
 // unmount return, so that whoever mounts next finds the folders free.
 func (s *Server) Close(teardown func()) {
-	s.stop()
+	s.stop(errors.New("the daemon has ended"))
 	s.running.Wait()
 	teardown()
 	s.mu.Lock()

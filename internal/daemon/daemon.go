@@ -71,16 +71,17 @@ type Config struct {
 
 // Daemon serves one state folder, and usually a mount.
 type Daemon struct {
-	cfg     Config // with its folders resolved
-	started time.Time
-	stores  []*stores.Store
-	store   backend.Store
-	meta    *meta.Cache
-	queue   *writeback.Queue
-	traffic *traffic
-	control *control.Server
-	metrics *metricsServer // nil unless asked for
-	closers []io.Closer    // in the order they were opened
+	cfg        Config // with its folders resolved
+	started    time.Time
+	stores     []*stores.Store
+	identities []string
+	store      backend.Store
+	meta       *meta.Cache
+	queue      *writeback.Queue
+	traffic    *traffic
+	control    *control.Server
+	metrics    *metricsServer // nil unless asked for
+	closers    []io.Closer    // in the order they were opened
 
 	// These are nil without a mount, and are set before any command is answered.
 	blocks *block.Cache
@@ -88,7 +89,6 @@ type Daemon struct {
 	kernel *fuse.Server
 
 	entry    control.Mount // in the mount table
-	listener io.Closer     // at the mount's address
 	logFile  atomic.Pointer[string]
 	released atomic.Bool // the kernel's requests have ended, and open files are sealed
 	release  func()      // brings that about, once
@@ -105,30 +105,6 @@ func newDaemon(cfg Config) *Daemon {
 	return d
 }
 
-// OpenState starts storing the changes in a state folder that has no mount. It answers at the folder's address.
-func OpenState(ctx context.Context, dir string, log *slog.Logger) (*Daemon, error) {
-	m, err := ReadManifest(dir)
-	if err != nil {
-		return nil, err
-	}
-	d := newDaemon(Config{
-		Stores: m.Stores, Dir: m.MountPoint, StateDir: dir, Bandwidth: m.Bandwidth, Memory: DefaultMemory, TTL: DefaultTTL, Log: log,
-	})
-	if err = checkOwner(dir); err == nil {
-		err = d.openStores(ctx)
-	}
-	if err == nil {
-		err = d.openQueue(ctx)
-	}
-	if err == nil {
-		err = d.listenAtState()
-	}
-	if err != nil {
-		return nil, errors.Join(err, d.Close())
-	}
-	return d, nil
-}
-
 // limitMemory keeps the Go heap inside what the block cache, which lies outside it, leaves of the budget. Well
 // under that limit, collections are rare.
 func limitMemory(budget int64) {
@@ -143,24 +119,22 @@ func limitMemory(budget int64) {
 
 func (d *Daemon) share(percent int64) int64 { return d.cfg.Memory / 100 * percent }
 
-func (d *Daemon) openStores(ctx context.Context) (err error) {
-	options := stores.Options{Bandwidth: d.cfg.Bandwidth, Wait: d.cfg.Wait, Log: d.cfg.Log}
-	if d.stores, err = stores.OpenAll(ctx, d.cfg.Stores, options); err != nil {
+func (d *Daemon) openStores(ctx context.Context) error {
+	opened, err := stores.OpenAll(ctx, d.cfg.Stores, stores.Options{Bandwidth: d.cfg.Bandwidth, Wait: d.cfg.Wait, Log: d.cfg.Log})
+	if err != nil {
 		return err
 	}
-	d.store = stores.Join(d.stores)
-	d.traffic = watchTraffic(d.stores)
-	d.closers = append(d.closers, d.store, d.traffic)
+	for _, s := range opened {
+		d.identities = append(d.identities, s.Identity())
+	}
+	slices.Sort(d.identities)
+	d.useStores(opened)
 	return nil
 }
 
-func (d *Daemon) identities() []string {
-	identities := make([]string, len(d.stores))
-	for i, s := range d.stores {
-		identities[i] = s.Identity()
-	}
-	slices.Sort(identities)
-	return identities
+func (d *Daemon) useStores(all []*stores.Store) {
+	d.stores, d.store, d.traffic = all, stores.Join(all), watchTraffic(all)
+	d.closers = append(d.closers, d.store, d.traffic)
 }
 
 // openQueue takes the state folder, and resumes what it holds.
@@ -174,7 +148,7 @@ func (d *Daemon) openQueue(ctx context.Context) (err error) {
 	}
 	d.closers = append(d.closers, d.meta)
 	config := writeback.Config{
-		Dir: d.cfg.StateDir, Stores: d.identities(), Store: d.store, Meta: d.meta, Memory: d.share(queueShare), Log: d.cfg.Log,
+		Dir: d.cfg.StateDir, Stores: d.identities, Store: d.store, Meta: d.meta, Memory: d.share(queueShare), Log: d.cfg.Log,
 		Mover: transfer.New(transfer.Options{Memory: d.share(moverShare)}),
 	}
 	for start := time.Now(); ; time.Sleep(lockPoll) {
@@ -192,7 +166,7 @@ func (d *Daemon) openQueue(ctx context.Context) (err error) {
 }
 
 func (d *Daemon) manifest() Manifest {
-	m := Manifest{MountPoint: d.cfg.Dir, Bandwidth: d.cfg.Bandwidth}
+	m := Manifest{MountPoint: d.cfg.Dir, Identities: d.identities, Bandwidth: d.cfg.Bandwidth}
 	for _, s := range d.stores {
 		m.Stores = append(m.Stores, s.Spec)
 	}
@@ -216,7 +190,7 @@ func lockedError(ctx context.Context, dir string) error {
 func (d *Daemon) listenAtState() error {
 	address, err := control.StateAddress(d.cfg.StateDir)
 	if err == nil {
-		_, err = d.control.Listen(address)
+		err = d.control.Listen(address, nil)
 	}
 	return err
 }

@@ -164,7 +164,7 @@ func checkOwner(dir string) error {
 	case !info.IsDir():
 		return fmt.Errorf("%s is a symlink", term.Quote(dir))
 	case int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid():
-		return fmt.Errorf("%s belongs to another user", term.Quote(dir))
+		return fmt.Errorf("%s belongs to another user (uid %d)", term.Quote(dir), info.Sys().(*syscall.Stat_t).Uid)
 	}
 	return nil
 }

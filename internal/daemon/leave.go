@@ -99,9 +99,6 @@ func (d *Daemon) awaitKernel(ctx context.Context) (done bool) {
 // releaseKernel ends the kernel's requests and seals the files that are still open.
 func (d *Daemon) releaseKernel() {
 	var err error
-	if d.listener != nil {
-		_ = d.listener.Close() // its device number may now go to another mount
-	}
 	if d.kernel != nil {
 		err = d.kernel.Close()
 	}

@@ -24,6 +24,7 @@ type Manifest struct {
 	Format     int           `json:"format"`
 	MountPoint string        `json:"mount_point"`
 	Stores     []stores.Spec `json:"stores"`
+	Identities []string      `json:"identities"` // of the stores, as the journal knows them
 	Bandwidth  int64         `json:"bandwidth,omitempty"`
 	// Drained is set when a daemon leaves with everything stored. It is a hint for people; the journal decides.
 	Drained bool `json:"drained"`

@@ -69,7 +69,7 @@ func (d *Daemon) mount(ctx context.Context) error {
 	if err := d.openStores(ctx); err != nil {
 		return err
 	}
-	if d.cfg.StateDir, d.cfg.CacheDir, err = folders.create(d.identities()); err != nil {
+	if d.cfg.StateDir, d.cfg.CacheDir, err = folders.create(d.identities); err != nil {
 		return err
 	}
 	if err := d.openQueue(ctx); err != nil {
@@ -113,7 +113,7 @@ func (d *Daemon) attach() (err error) {
 	table, err := control.ReadTable()
 	if err == nil {
 		d.entry = table.Covering(d.cfg.Dir)
-		d.listener, err = d.control.Listen(d.entry.Address())
+		err = d.control.Listen(d.entry.Address(), d.kernel.Done()) // after that, its device number may be another mount's
 	}
 	if err == nil {
 		err = d.listenAtState()
