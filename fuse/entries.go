@@ -12,9 +12,6 @@ import (
 	"github.com/mountfs/mountfs/fuse/vfs"
 )
 
-// blockSize is the size of I/O that stat recommends: the most that one request carries.
-const blockSize = 128 << 10
-
 var specialBits = [...]struct {
 	unix uint32
 	mode os.FileMode
@@ -30,31 +27,10 @@ func unixMode(mode os.FileMode) uint32 {
 	return bits
 }
 
-func attrOf(a vfs.Attr) fuse.Attr {
-	mode := os.FileMode(a.Mode).Perm() | [...]os.FileMode{backend.Dir: os.ModeDir, backend.Symlink: os.ModeSymlink}[a.Kind]
-	for _, special := range specialBits {
-		if a.Mode&special.unix != 0 {
-			mode |= special.mode
-		}
-	}
-	mtime := a.Mtime
-	if mtime.Unix() < 0 {
-		mtime = mtime.Truncate(time.Second) // the library garbles the fraction of such a time
-	}
-	return fuse.Attr{
-		Valid: a.Valid, Inode: uint64(a.Node), Size: uint64(a.Size), Blocks: uint64(a.Size+511) / 512, BlockSize: blockSize,
-		Atime: mtime, Mtime: mtime, Ctime: a.Ctime, Mode: mode, Nlink: a.Links, Uid: a.UID, Gid: a.GID,
-	}
-}
-
-func entryOf(a vfs.Attr) fuse.LookupResponse {
-	return fuse.LookupResponse{Node: fuse.NodeID(a.Node), EntryValid: a.Valid, Attr: attrOf(a)}
-}
-
 func (s *Server) lookup(c *call, dir vfs.NodeID, r *fuse.LookupRequest) error {
 	attr, err := s.fs.Lookup(c, dir, r.Name)
 	if err == nil {
-		r.Respond(new(entryOf(attr))) // node 0 has the kernel remember that there is none
+		entryReply(attr).answer(r)
 	}
 	return err
 }
@@ -62,7 +38,7 @@ func (s *Server) lookup(c *call, dir vfs.NodeID, r *fuse.LookupRequest) error {
 func (s *Server) getattr(c *call, node vfs.NodeID, r *fuse.GetattrRequest) error {
 	attr, err := s.fs.GetAttr(c, node)
 	if err == nil {
-		r.Respond(&fuse.GetattrResponse{Attr: attrOf(attr)})
+		attrReply(attr).answer(r)
 	}
 	return err
 }
@@ -89,7 +65,7 @@ func (s *Server) setattr(c *call, node vfs.NodeID, r *fuse.SetattrRequest) error
 	}
 	attr, err := s.fs.SetAttr(c, c.Caller, node, change)
 	if s.keepPinned(); err == nil {
-		r.Respond(&fuse.SetattrResponse{Attr: attrOf(attr)})
+		attrReply(attr).answer(r)
 	}
 	return err
 }
@@ -127,7 +103,7 @@ func (s *Server) statfs(c *call, node vfs.NodeID, r *fuse.StatfsRequest) (err er
 func (s *Server) mkdir(c *call, dir vfs.NodeID, r *fuse.MkdirRequest) error {
 	attr, err := s.fs.Mkdir(c, c.Caller, dir, r.Name, unixMode(r.Mode))
 	if s.keepPinned(); err == nil {
-		r.Respond(&fuse.MkdirResponse{LookupResponse: entryOf(attr)})
+		entryReply(attr).answer(r)
 	}
 	return err
 }
@@ -135,7 +111,7 @@ func (s *Server) mkdir(c *call, dir vfs.NodeID, r *fuse.MkdirRequest) error {
 func (s *Server) symlink(c *call, dir vfs.NodeID, r *fuse.SymlinkRequest) error {
 	attr, err := s.fs.Symlink(c, c.Caller, dir, r.NewName, r.Target)
 	if s.keepPinned(); err == nil {
-		r.Respond(&fuse.SymlinkResponse{LookupResponse: entryOf(attr)})
+		entryReply(attr).answer(r)
 	}
 	return err
 }
@@ -157,7 +133,7 @@ func (s *Server) mknod(c *call, dir vfs.NodeID, r *fuse.MknodRequest) error {
 		err = s.fs.Release(handle)
 	}
 	if s.keepPinned(); err == nil {
-		r.Respond(new(entryOf(attr)))
+		entryReply(attr).answer(r)
 	}
 	return err
 }

@@ -16,8 +16,7 @@ const noFlush fuse.OpenResponseFlags = 1 << 5
 func (s *Server) create(c *call, dir vfs.NodeID, r *fuse.CreateRequest) error {
 	attr, handle, err := s.fs.Create(c, c.Caller, dir, r.Name, unixMode(r.Mode), int(r.Flags))
 	if s.keepPinned(); err == nil {
-		opened := fuse.OpenResponse{Handle: fuse.HandleID(handle), Flags: fuse.OpenKeepCache}
-		r.Respond(&fuse.CreateResponse{LookupResponse: entryOf(attr), OpenResponse: opened})
+		entryReply(attr).opened(handle, fuse.OpenKeepCache).answer(r)
 	}
 	return err
 }
