@@ -22,13 +22,17 @@ func (q *Queue) beginLocked(uid uint32) *change { return &change{q: q, uid: uid,
 // queue adds an op. If it takes over the work of another, that one is dropped.
 func (c *change) queue(o, folded *op) *op {
 	o.seq, o.uid, o.accepted = c.q.nextSeqLocked(), c.uid, c.now
-	o.token = backend.Token(fmt.Sprintf("%s-%d", c.q.run, o.seq))
+	o.token = c.q.token(o.seq)
 	if folded != nil {
 		o.accepted = folded.accepted
 		c.drop = append(c.drop, folded)
 	}
 	c.add = append(c.add, o)
 	return o
+}
+
+func (q *Queue) token(seq uint64) backend.Token {
+	return backend.Token(fmt.Sprintf("%s-%d", q.run, seq))
 }
 
 func (c *change) layer(info Info, f *form) *rev { return newLayer(c.q.nextSeqLocked(), info, f) }
@@ -124,6 +128,12 @@ func (q *Queue) endLocked(o *op, void bool, stored *backend.Entry) (orphans []*o
 		}
 	}
 	return orphans
+}
+
+// amendedLocked records a change to the divert or the token of o, which must be synced before the store sees it.
+func (q *Queue) amendedLocked(o *op) {
+	q.journal.Note((&record{Amended: &amendRecord{Seq: o.seq, Divert: o.divert, Token: o.token}}).encode())
+	o.independent = false
 }
 
 // unsent returns how many staged bytes r adds to what earlier ops store.

@@ -64,7 +64,7 @@ func (q *Queue) divert(ctx context.Context, o *op, c content, t backend.Target, 
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return out, false, err
 		}
-		if supersedes(e.Token, o.token) {
+		if o.supersededBy(e.Token) {
 			return outcome{stored: &e}, true, nil
 		}
 	}
@@ -74,21 +74,16 @@ func (q *Queue) divert(ctx context.Context, o *op, c content, t backend.Target, 
 	}
 	q.mu.Lock()
 	o.divert = q.conflictName(t.Path)
-	q.journal.Note((&record{Diverted: &divertRecord{Seq: o.seq, Path: o.divert}}).encode())
+	q.amendedLocked(o)
 	q.mu.Unlock()
 	return out, false, q.journal.Sync()
 }
 
-// supersedes reports whether one process wrote both tokens, and later after earlier.
-func supersedes(later, earlier backend.Token) bool {
-	number := func(t backend.Token) (string, uint64) {
-		run, digits, _ := strings.Cut(string(t), "-")
-		seq, _ := strconv.ParseUint(digits, 10, 64)
-		return run, seq
-	}
-	laterRun, laterSeq := number(later)
-	earlierRun, earlierSeq := number(earlier)
-	return laterRun == earlierRun && laterSeq > earlierSeq
+// supersededBy reports whether the process that accepted o wrote token, for a later change.
+func (o *op) supersededBy(token backend.Token) bool {
+	run, digits, _ := strings.Cut(string(token), "-")
+	seq, _ := strconv.ParseUint(digits, 10, 64) // another tool's token counts as 0
+	return strings.HasPrefix(string(o.token), run+"-") && seq > o.seq
 }
 
 // storeDiverted stores the rev of o beside the other writer's file.

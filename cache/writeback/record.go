@@ -16,7 +16,7 @@ type record struct {
 	Add       []opRecord       `cbor:"3,keyasint,omitempty"`
 	Drop      []uint64         `cbor:"4,keyasint,omitempty"` // folded into what is added
 	Ended     []endRecord      `cbor:"5,keyasint,omitempty"`
-	Diverted  *divertRecord    `cbor:"6,keyasint,omitempty"`
+	Amended   *amendRecord     `cbor:"6,keyasint,omitempty"`
 	Begun     []uploadRecord   `cbor:"7,keyasint,omitempty"`
 	Closed    []uploadRecord   `cbor:"8,keyasint,omitempty"`
 	Conflicts []conflictRecord `cbor:"9,keyasint,omitempty"`
@@ -99,10 +99,12 @@ type endRecord struct {
 	Stored *entryRecord
 }
 
-type divertRecord struct {
-	_    struct{} `cbor:",toarray"`
-	Seq  uint64
-	Path string
+// amendRecord gives an op the path that it goes to after a conflict, or the token of the upload that it takes over.
+type amendRecord struct {
+	_      struct{} `cbor:",toarray"`
+	Seq    uint64
+	Divert string
+	Token  backend.Token
 }
 
 type uploadRecord struct {

@@ -173,8 +173,10 @@ func (r *replayer) applyFacts(rec *record) {
 			r.endLocked(o, end.Void, end.Stored.entry())
 		}
 	}
-	if rec.Diverted != nil && r.get(rec.Diverted.Seq) != nil {
-		r.get(rec.Diverted.Seq).divert = rec.Diverted.Path
+	if rec.Amended != nil {
+		if o := r.get(rec.Amended.Seq); o != nil {
+			o.divert, o.token = rec.Amended.Divert, rec.Amended.Token
+		}
 	}
 	for _, upload := range rec.Begun {
 		r.uploads[upload.id()] = false

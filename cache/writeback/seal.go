@@ -91,7 +91,8 @@ func (f *File) firmLocked() {
 		return // what it holds is a delete
 	}
 	if o != nil && d != nil && d.stream != nil && !d.dirty && o.rev == f.rev && o.phase != finished && !o.started {
-		o.stream, d.stream = d.stream, nil
+		o.stream, o.token, d.stream = d.stream, d.stream.target.Token, nil
+		f.q.amendedLocked(o)
 		f.q.chargeLocked(o, max(o.bytes-o.stream.handOver(), 0))
 		f.q.hurryLocked(o, false)
 	}

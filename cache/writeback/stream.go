@@ -108,7 +108,7 @@ func (f *File) beginStreamLocked() bool {
 	}
 	s := &stream{q: q, caps: caps, begun: make(chan struct{}), parts: map[int]*part{}}
 	s.target = backend.Target{
-		Path: f.path, If: backend.Any(), Attrs: f.info.Attrs, Token: backend.Token(fmt.Sprintf("%s-%d", q.run, q.nextSeqLocked())),
+		Path: f.path, If: backend.Any(), Attrs: f.info.Attrs, Token: q.token(q.nextSeqLocked()),
 	}
 	if f.rev == nil && q.last(f.path) == nil {
 		s.target.Attrs = withoutEmptyXattrs(s.target.Attrs)

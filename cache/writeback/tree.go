@@ -247,6 +247,12 @@ func (m *TreeMove) queue(c *change, moved map[string]*op) {
 			moved[path] = c.queue(o, nil)
 		}
 	}
+	for _, path := range dirs {
+		// Other stores move a directory's mtime as its entries arrive.
+		if v, to := m.entries[path], moved[path].path; v.Attrs != nil && !c.q.store.Caps(to).Flat {
+			c.queue(&op{action: dirAttrs, path: to, rev: c.layer(v.Info, &form{})}, nil)
+		}
+	}
 	for _, path := range slices.Concat(markers, files) {
 		c.queue(&op{action: remove, path: path, prior: m.entries[path].rev.effective(), needs: moved[path].seq}, nil)
 	}
