@@ -55,8 +55,8 @@ func Open(root string) (*Store, error) {
 	if s.swept, err = lru.New[string, struct{}](4096); err != nil {
 		return nil, err
 	}
-	if s.root, err = os.OpenRoot(path); err != nil {
-		return nil, err
+	if s.root, err = os.OpenRoot(path + "/."); err != nil { // with the dot, anything but a directory is ENOTDIR
+		return nil, s.describe("open", "", err)
 	}
 	return s, nil
 }

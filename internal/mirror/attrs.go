@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"errors"
+	"os"
 	"time"
 
 	"github.com/mountfs/mountfs/backend"
@@ -86,6 +87,11 @@ func (p *pass) over(want *backend.Attrs, have backend.Attrs) *backend.Attrs {
 func (p *pass) sameTime(a, b *backend.Attrs) bool {
 	grain := max(p.srcCaps.TimeGrain, p.dstCaps.TimeGrain)
 	return a != nil && b != nil && a.Has&b.Has&backend.FieldMtime != 0 && a.Mtime.Truncate(grain).Equal(b.Mtime.Truncate(grain))
+}
+
+// inheritedGroup reports whether a new file took its directory's group in place of the process's, as on HDFS.
+func inheritedGroup(got backend.Entry, want *backend.Attrs) bool {
+	return want != nil && got.Attrs != nil && want.Has&backend.FieldGID != 0 && int(want.GID) == os.Getgid() && got.Attrs.GID != want.GID
 }
 
 // compareAttrs reports what got, which was just given want, has not kept.

@@ -143,8 +143,7 @@ func (p *pass) update(t *task, dst backend.Entry, attrs *backend.Attrs) (got bac
 		return got, err
 	}
 	if !p.DryRun {
-		target := backend.Target{Path: dst.Path, Kind: dst.Kind, If: backend.Is(dst.Version), Attrs: attrs}
-		if got, err = p.send(transfer.Job{Target: target, Source: transfer.Stored(p.Dest, dst)}); err != nil {
+		if got, err = p.setAttrs(dst, attrs); err != nil {
 			return got, err
 		}
 		p.compareAttrs(t.src.Path, attrs, got)
@@ -155,6 +154,18 @@ func (p *pass) update(t *task, dst backend.Entry, attrs *backend.Attrs) (got bac
 		p.tell(Event{Action: Update, Path: t.src.Path})
 	}
 	return got, nil
+}
+
+// setAttrs returns dst as it is if all that is asked is a change of owner, and that is refused.
+func (p *pass) setAttrs(dst backend.Entry, attrs *backend.Attrs) (backend.Entry, error) {
+	target := backend.Target{Path: dst.Path, Kind: dst.Kind, If: backend.Is(dst.Version), Attrs: attrs}
+	got, err := p.send(transfer.Job{Target: target, Source: transfer.Stored(p.Dest, dst)})
+	rest := *attrs
+	rest.Has &^= owners
+	if errors.Is(err, fs.ErrPermission) && !p.dstCaps.Flat && transfer.Carries(p.dstCaps, dst, &rest) {
+		return dst, nil
+	}
+	return got, err
 }
 
 func (p *pass) copy(t *task, kind backend.Kind, attrs *backend.Attrs, source transfer.Source) (got backend.Entry, err error) {
@@ -175,6 +186,9 @@ func (p *pass) copy(t *task, kind backend.Kind, attrs *backend.Attrs, source tra
 		got, err = p.send(job)
 		if errors.Is(err, syscall.EISDIR) {
 			return got, fmt.Errorf("the destination has a directory there: %w", errInTheWay)
+		}
+		if err == nil && inheritedGroup(got, attrs) {
+			got, err = p.setAttrs(got, p.over(attrs, *got.Attrs))
 		}
 		if err != nil {
 			return got, err
