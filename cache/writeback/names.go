@@ -213,7 +213,17 @@ func (q *Queue) fit(info Info, from, to string) (Info, error) {
 			attrs.Has &^= backend.FieldUID | backend.FieldGID // as with mv by a user who may not give files away
 		}
 	}
-	return info, q.store.Validate(info.entry(to))
+	return info, q.validate(info, to, 0)
+}
+
+// validate checks only those owners that are changing: an entry may keep one that its store would refuse to set.
+func (q *Queue) validate(info Info, path string, changing backend.Field) error {
+	if info.Attrs != nil && !q.store.Caps(path).Flat {
+		attrs := *info.Attrs
+		attrs.Has &^= (backend.FieldUID | backend.FieldGID) &^ changing
+		info.Attrs = &attrs
+	}
+	return q.store.Validate(info.entry(path))
 }
 
 // rename queues the move of source from one path to another, which now shows replaced.
@@ -225,7 +235,8 @@ func (c *change) rename(from string, source *rev, to string, replaced *rev, info
 	left, foldedSource := c.displace(from, source, foldedTarget)
 	fromCaps := q.store.Caps(from)
 	native := fromCaps.Rename && fromCaps.Root == q.store.Caps(to).Root
-	if native && foldedSource != nil && left != nil {
+	// Folded, a write that replaces something leaves a delete to follow the rename.
+	if (native || backend.IsMarker(to)) && foldedSource != nil && left != nil {
 		left, foldedSource = source, nil
 	}
 	if foldedSource == nil && foldedTarget != nil && !q.foldable(targetOp) {

@@ -56,13 +56,12 @@ func (q *Queue) Admit(ctx context.Context, in Intent) (Permit, error) {
 	}
 	q.mu.Lock()
 	err := q.refusalLocked(in)
-	queued := len(q.at(dir)) > 0 && q.at(dir)[len(q.at(dir))-1].action != dirAttrs
-	isNew := q.isNew(dir)
+	isNew, marked := q.isNew(dir), q.markingLocked(dir)
 	q.mu.Unlock()
 	if err == nil {
 		err = q.checkRight(ctx, in, dir, caps, isNew)
 	}
-	if err != nil || !caps.Flat || isNew {
+	if err != nil || !caps.Flat {
 		return p, err
 	}
 	if in.Access == backend.Delete {
@@ -70,12 +69,13 @@ func (q *Queue) Admit(ctx context.Context, in Intent) (Permit, error) {
 		p.keep = dir != caps.Root && !v.Keyed
 		return p, err
 	}
-	marked, err := q.meta.Marked(ctx, dir)
-	if !marked && (!queued || !q.isMarking(dir)) {
-		p.mark = &backend.Attrs{Has: backend.FieldMode, Mode: in.DirMode, Since: since(caps)}
+	if !marked && !isNew {
+		if marked, err = q.meta.Marked(ctx, dir); backend.Transient(err) {
+			err = nil // the mark looks for itself
+		}
 	}
-	if backend.Transient(err) {
-		err = nil // the mark looks for itself
+	if !marked {
+		p.mark = &backend.Attrs{Has: backend.FieldMode, Mode: in.DirMode, Since: since(caps)}
 	}
 	return p, err
 }
@@ -83,20 +83,23 @@ func (q *Queue) Admit(ctx context.Context, in Intent) (Permit, error) {
 // since returns the store's time, for the mark of a directory.
 func since(caps backend.Caps) time.Time { return time.Now().Add(caps.ClockSkew).Truncate(time.Second) }
 
-func (q *Queue) isMarking(dir string) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.markingLocked(dir)
+// markingLocked reports whether the queue is going to leave dir marked.
+func (q *Queue) markingLocked(dir string) (marks bool) {
+	for _, o := range q.at(dir) {
+		hasMode := o.rev != nil && o.rev.kind == backend.Dir && o.rev.attrs != nil && o.rev.attrs.Has&backend.FieldMode != 0
+		marks = hasMode || marks && o.action != rmdir
+	}
+	return marks
 }
 
-func (q *Queue) markingLocked(dir string) bool {
-	ops := q.at(dir)
-	for _, o := range ops {
-		if o.action == mark || o.action == mkdir && o.rev.attrs != nil {
-			return true
+// marksLocked returns the pending marks of the directory of path.
+func (q *Queue) marksLocked(path string) (marks []*op) {
+	for _, o := range q.at(backend.Parent(path)) {
+		if o.action == mark {
+			marks = append(marks, o)
 		}
 	}
-	return false
+	return marks
 }
 
 // refusalLocked fails a change that would only queue up behind one that the store has refused.

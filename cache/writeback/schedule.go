@@ -83,6 +83,8 @@ func (o *op) firstDue(now time.Time) time.Time {
 	switch {
 	case o.held:
 		return o.accepted.Add(longestHold)
+	case o.action == mark:
+		return now
 	case o.action == keep:
 		return now.Add(quietKeep)
 	case o.action == remove && o.needs == 0:

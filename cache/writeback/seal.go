@@ -158,7 +158,7 @@ func (f *File) SetAttrs(p Permit, change backend.Attrs) error {
 	q, caps, info := f.q, f.q.store.Caps(f.path), f.info
 	change.Mtime = change.Mtime.Truncate(caps.TimeGrain)
 	info.Attrs = amend(info.pinned(caps).Attrs, change)
-	if err := q.store.Validate(info.entry(f.path)); err != nil {
+	if err := q.validate(info, f.path, change.Has); err != nil {
 		return err
 	}
 	// Other stores move a directory's mtime when an entry is stored in it.
