@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"github.com/mountfs/mountfs/backend"
 )
@@ -16,6 +17,9 @@ func (m *Mover) Move(ctx context.Context, s backend.Store, src backend.Entry, t 
 	bare.Attrs = nil
 	for range attempts {
 		e, err = s.Rename(ctx, src.Ref, bare)
+		if errors.Is(err, syscall.EXDEV) && src.Kind != backend.Dir {
+			return m.copyAndRemove(ctx, s, src, t, unsure)
+		}
 		unsure = unsure || doubtful(err)
 		if doubtful(err) || errors.Is(err, backend.ErrChanged) || errors.Is(err, fs.ErrNotExist) {
 			e, err = resolveMove(ctx, s, src, t, unsure, err)
@@ -32,6 +36,23 @@ func (m *Mover) Move(ctx context.Context, s backend.Store, src backend.Entry, t 
 		err = unsettled(err)
 	}
 	return e, err
+}
+
+// copyAndRemove moves a file over a border that its store cannot rename across, such as an encryption zone's.
+func (m *Mover) copyAndRemove(ctx context.Context, s backend.Store, src backend.Entry, t backend.Target, unsure bool) (e backend.Entry, err error) {
+	attrs := t.Attrs.Over(src.Attrs.Over(backend.Attrs{}))
+	if t.Attrs = &attrs; attrs.Xattrs == nil {
+		if attrs.Xattrs, err = s.Xattrs(ctx, src.Path); err != nil {
+			return e, err
+		}
+	}
+	if e, err = m.Send(ctx, Job{To: s, Target: t, Source: Stored(s, src), Unsure: unsure}); err != nil {
+		return e, err
+	}
+	if err = s.Remove(ctx, src.Ref, src.Kind); errors.Is(err, backend.ErrChanged) {
+		return e, nil // the old name has another writer's file by now
+	}
+	return e, unsettled(err)
 }
 
 // resolveMove returns the moved entry if a rename that reported failure, or one before it, did land.
