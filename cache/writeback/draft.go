@@ -25,6 +25,7 @@ type draft struct {
 	unsaved int64 // bytes written since the last seal
 	head    int64 // where the last write ended
 	hasShed bool
+	edits   bool // it was made whole from the rev, whose object lends it its content type, tags and encryption
 	stream  *stream
 	failure error // a write failed, so it is never sealed
 }
@@ -84,7 +85,7 @@ func (f *File) Truncate(ctx context.Context, size int64, byDescriptor bool) erro
 	return f.edit(ctx, size, size > 0, func(d *draft) error {
 		if size == 0 {
 			d.endStream()
-			d.hasShed = false
+			d.hasShed, d.edits = false, false
 		} else if err := d.stream.rewrite(size, f.info.Size); err != nil {
 			return err
 		}
@@ -127,6 +128,9 @@ func (f *File) tryEdit(end int64, apply func(*draft) error) error {
 	if caps.MaxSize > 0 && end > caps.MaxSize {
 		return fmt.Errorf("the store takes files of up to %d bytes: %w", caps.MaxSize, syscall.EFBIG)
 	}
+	if err := f.checkRestoredLocked(); err != nil && end > 0 {
+		return err
+	}
 	if err := apply(d); err != nil {
 		return err
 	}
@@ -146,12 +150,21 @@ func (f *File) fail(ctx context.Context, err error) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if d := f.draft; d.failure == nil && !errors.Is(err, syscall.EFBIG) {
+	if d := f.draft; d.failure == nil && !errors.Is(err, syscall.EFBIG) && !errors.Is(err, backend.ErrArchived) {
 		d.failure = fmt.Errorf("%w: %w", errSpoiled, err)
 		d.endStream()
 		d.extents.cut(0, maxOffset)
 	}
 	return err
+}
+
+// checkRestoredLocked refuses a change that needs bytes which the store can neither read nor copy.
+func (f *File) checkRestoredLocked() error {
+	e := f.rev.origin()
+	if e == nil || e.Tier != backend.Archived || f.draft != nil && f.draft.limit == 0 || e.Size > 0 && f.rev.content().base == nil {
+		return nil
+	}
+	return fmt.Errorf("%q: %w", e.Path, backend.ErrArchived)
 }
 
 const maxOffset = 1<<63 - 1
@@ -176,7 +189,7 @@ func (f *File) localise(ctx context.Context) error {
 			return // another writer has been here
 		}
 		if staged = d.write(f.q.area, p, 0); staged == nil {
-			d.limit = 0
+			d.limit, d.edits = 0, true
 		} else {
 			d.extents.cut(0, maxOffset)
 		}
@@ -197,7 +210,7 @@ func (f *File) shareLocked() bool {
 	for _, e := range c.extents {
 		d.extents.add(e)
 	}
-	d.limit = 0
+	d.limit, d.edits = 0, true
 	return true
 }
 

@@ -130,6 +130,9 @@ func (f *File) Rename(from, to Permit, path string, over *File) error {
 	if err != nil {
 		return err
 	}
+	if err := f.checkRestoredLocked(); err != nil {
+		return err
+	}
 	if d != nil && d.hasShed {
 		return fmt.Errorf("%w: %w", errShed, syscall.EBUSY)
 	}

@@ -42,7 +42,11 @@ func (f *File) sealLocked(when Sealing) (mustWait bool, err error) {
 	defer q.mu.Unlock()
 	c := q.beginLocked(d.permit.uid)
 	c.markFor(d.permit, f.path)
-	o := c.put(f.path, f.rev, f.info, &form{extents: d.extents.between(0, maxOffset), base: f.rev, limit: d.limit})
+	layer := &form{extents: d.extents.between(0, maxOffset), base: f.rev, limit: d.limit}
+	if d.limit == 0 && f.info.Size > 0 && (!d.edits || !q.store.Caps(f.path).Flat) {
+		layer.base = nil
+	}
+	o := c.put(f.path, f.rev, f.info, layer)
 	o.shed, o.exclusive, o.held = d.hasShed, when == Exclusively, true
 	if err := c.commit(); err != nil {
 		return false, err
@@ -65,9 +69,6 @@ func (f *File) sealLocked(when Sealing) (mustWait bool, err error) {
 // put queues a layer for path, which now shows current.
 func (c *change) put(path string, current *rev, info Info, layer *form) *op {
 	prior, folded := c.displace(path, current)
-	if layer.limit == 0 && info.Size > 0 {
-		layer.base = nil
-	}
 	if folded != nil {
 		layer.absorb(folded.rev)
 	} else {
@@ -156,6 +157,9 @@ func (f *File) SetAttrs(p Permit, change backend.Attrs) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	q, caps, info := f.q, f.q.store.Caps(f.path), f.info
+	if err := f.checkRestoredLocked(); err != nil {
+		return err
+	}
 	change.Mtime = change.Mtime.Truncate(caps.TimeGrain)
 	info.Attrs = amend(info.pinned(caps).Attrs, change)
 	if err := q.validate(info, f.path, change.Has); err != nil {

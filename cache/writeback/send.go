@@ -45,6 +45,8 @@ func (q *Queue) send(ctx context.Context, o *op, c content, t backend.Target) (e
 	}
 	if c.base != nil {
 		source.From, source.Base, source.Patches = q.store, *c.base, c.patches()
+	} else if o.flat && origin != nil && c.hi > 0 {
+		t.Like = new(backend.OriginOf(q.store, *origin)) // see draft.edits
 	}
 	t.Kind, t.Token = o.rev.kind, o.token
 	if t.Attrs, err = q.fileAttrs(ctx, o, source, t); err != nil {
