@@ -70,6 +70,9 @@ func (p place) change(c control.Change) string {
 }
 
 func (p place) conflict(c control.Conflict) string {
+	if c.SavedAs == "" {
+		return p.name(c.Path) + " was changed by another writer, and is left as they made it"
+	}
 	return fmt.Sprintf("%s was changed by another writer; this mount's version is %s", p.name(c.Path), p.name(c.SavedAs))
 }
 
