@@ -36,7 +36,7 @@ func (p place) explain(out io.Writer, r control.Report) error {
 		problems = append(problems, problem+": "+p.remedy(r.Unstored))
 	}
 	if n := len(r.Conflicts); n > 0 {
-		problems = append(problems, term.Count(n, "conflict")+": both versions are stored; compare them and remove one")
+		problems = append(problems, term.Count(n, "conflict")+": the other writer's work is kept; check each file named above")
 	}
 	if problems == nil {
 		return nil

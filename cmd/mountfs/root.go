@@ -34,7 +34,7 @@ background; flush and unmount wait for them.`,
 	root.SetFlagErrorFunc(flagError)
 	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 	return group(root, a.mountCommand(), a.flushCommand(), a.unmountCommand(), statusCommand(), a.queueCommand(),
-		warmCommand(), doctorCommand(), a.demoCommand(), manPagesCommand())
+		a.syncCommand(), warmCommand(), doctorCommand(), a.demoCommand(), manPagesCommand())
 }
 
 // group makes parent a command that only holds others.

@@ -36,8 +36,8 @@ func (a *app) syncCommand() *cobra.Command {
 Each is an s3:// or hdfs:// URL or a local path. SRC may also be one file, a
 glob, an s3block:// URL or an http(s):// file.
 
-Each file appears whole or not at all. Deletions follow the copies, _SUCCESS goes
-last, and neither happens after a failure. A run that was stopped can be run again.
+Each file appears whole or not at all. Deletions follow the copies, _SUCCESS
+goes last, and neither happens after a failure. A stopped run can be run again.
 A store flag is for both sides, or as src=VALUE or dst=VALUE for one.`,
 		Example: `  mountfs sync --delete hdfs:///warehouse/events s3://lake/events
   mountfs sync 's3://lake/logs/*.gz' ./logs
