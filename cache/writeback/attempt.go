@@ -1,7 +1,6 @@
 package writeback
 
 import (
-	"io/fs"
 	"math/rand/v2"
 	"time"
 
@@ -18,6 +17,7 @@ type outcome struct {
 	stored   *backend.Entry // its rev, if it has one and is not void
 	void     bool
 	conflict bool   // another writer got in its way
+	lost     error  // why a write that was never accepted cannot be stored
 	savedAs  string // where our bytes went, if there were any
 }
 
@@ -43,10 +43,7 @@ func (q *Queue) attempt(o *op) {
 
 func (q *Queue) finishLocked(o *op, out outcome) {
 	rec := record{Ended: []endRecord{{Seq: o.seq, Void: out.void, Stored: recordEntry(out.stored)}}}
-	o.failure = nil
-	if out.conflict && o.exclusive {
-		o.failure = fs.ErrExist
-	} else if out.conflict {
+	if o.failure = out.lost; out.conflict {
 		c := Conflict{Path: o.path, SavedAs: out.savedAs, UID: o.uid, At: time.Unix(0, time.Now().UnixNano())}
 		q.conflicts, rec.Conflicts = append(q.conflicts, c), []conflictRecord{recordConflict(c)}
 		q.log.Warn("another writer got there first", "action", actionNames[o.action], "path", c.Path, "saved_as", c.SavedAs)

@@ -69,7 +69,12 @@ func (q *Queue) divert(ctx context.Context, o *op, c content, t backend.Target, 
 		}
 	}
 	inPlace := c.base != nil && c.base.Path == t.Path
-	if o.shed || o.exclusive || len(c.extents) == 0 && (inPlace || errors.Is(cause, transfer.ErrSourceChanged)) {
+	switch {
+	case o.exclusive:
+		return outcome{void: true, lost: fs.ErrExist}, true, nil
+	case o.shed:
+		return outcome{void: true, lost: cause}, true, nil
+	case len(c.extents) == 0 && (inPlace || errors.Is(cause, transfer.ErrSourceChanged)):
 		return outcome{void: true, conflict: true}, true, nil
 	}
 	q.mu.Lock()

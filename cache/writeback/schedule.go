@@ -7,6 +7,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/mountfs/mountfs/backend"
+	"github.com/mountfs/mountfs/cache/meta"
 )
 
 // An op waits a little before it starts, so that the calls that follow can fold into it.
@@ -89,7 +90,7 @@ func (o *op) firstDue(now time.Time) time.Time {
 		return now.Add(quietKeep)
 	case o.action == remove && o.needs == 0:
 		wait = quietDelete
-	case o.action == put && o.from == "" && isTemporary(o.path):
+	case o.action == put && o.from == "" && isTemporary(o.path), o.is(write) && meta.IsAttempt(o.path):
 		wait = quietTemporary
 	}
 	if due := now.Add(wait); due.Before(latest) {

@@ -12,6 +12,8 @@ import (
 	"github.com/mountfs/mountfs/backend/transfer"
 )
 
+var errUploadLost = errors.New("the upload of a file that does not fit the state folder has failed")
+
 // storeFile carries out a put or a move.
 func (q *Queue) storeFile(ctx context.Context, o *op) (outcome, error) {
 	c := o.rev.content()
@@ -22,6 +24,9 @@ func (q *Queue) storeFile(ctx context.Context, o *op) (outcome, error) {
 			t.Path, t.If = prior.Path, backend.Is(prior.Version)
 		}
 		e, err := q.send(ctx, o, c, t)
+		if errors.Is(err, errUploadLost) {
+			return outcome{void: true, lost: err}, nil
+		}
 		if !errors.Is(err, backend.ErrChanged) && !errors.Is(err, transfer.ErrSourceChanged) && !errors.Is(err, syscall.EISDIR) {
 			out := outcome{stored: &e, conflict: t.Path != o.path && !q.hasConflictAt(t.Path), savedAs: t.Path}
 			return out, err
@@ -82,7 +87,7 @@ func (q *Queue) upload(ctx context.Context, o *op, job transfer.Job) (e backend.
 			return e, err
 		}
 		if o.shed {
-			return e, fmt.Errorf("%w: %w", transfer.ErrSourceChanged, errShed)
+			return e, fmt.Errorf("%w: write it again (%s)", errUploadLost, err.Error())
 		}
 	}
 	var begun []backend.UploadID

@@ -122,7 +122,7 @@ func (f *File) beginStreamLocked() bool {
 // run begins the upload, and once the stream is cancelled sees to its end.
 func (s *stream) run(dirOp *op) {
 	err := s.q.waitUntil(s.ctx, func() (bool, error) {
-		return dirOp == nil || dirOp.phase == finished || dirOp.refused(), nil
+		return dirOp == nil || dirOp.phase == finished || dirOp.head().refused(), nil
 	})
 	if err == nil {
 		// Cancelling this call could leave an upload whose id is never learned.

@@ -239,12 +239,7 @@ func (m *TreeMove) queue(c *change, moved map[string]*op) {
 	for _, paths := range [][]string{dirs, files, markers} {
 		slices.SortFunc(paths, strings.Compare)
 		for _, path := range paths {
-			v, o := m.entries[path], &op{action: put, path: backend.Rebase(path, m.from, m.to), from: path}
-			if v.Kind == backend.Dir {
-				o.action = mkdir
-			}
-			o.rev = c.layer(v.Info, &form{base: v.rev, limit: v.Size})
-			moved[path] = c.queue(o, nil)
+			moved[path] = c.carry(m.entries[path], path, backend.Rebase(path, m.from, m.to))
 		}
 	}
 	for _, path := range dirs {
@@ -254,10 +249,29 @@ func (m *TreeMove) queue(c *change, moved map[string]*op) {
 		}
 	}
 	for _, path := range slices.Concat(markers, files) {
-		c.queue(&op{action: remove, path: path, prior: m.entries[path].rev.effective(), needs: moved[path].seq}, nil)
+		if moved[path].from != "" {
+			c.queue(&op{action: remove, path: path, prior: m.entries[path].rev.effective(), needs: moved[path].seq}, nil)
+		}
 	}
 	for _, path := range slices.Backward(dirs) {
 		c.dropIncidental(path, keep)
 		c.queue(&op{action: rmdir, path: path, needs: moved[path].seq}, nil)
 	}
+}
+
+// carry queues the copy of an entry of a tree. A new file that has not left yet goes straight to its new path.
+func (c *change) carry(v View, from, to string) *op {
+	o, layer := &op{action: put, path: to, from: from}, &form{base: v.rev, limit: v.Size}
+	left, folded := c.displace(from, v.rev)
+	if v.Kind == backend.Dir {
+		o.action = mkdir
+	}
+	if left != nil || folded == nil {
+		folded = nil
+	} else {
+		o.from = ""
+		layer.absorb(v.rev)
+	}
+	o.rev = c.layer(v.Info, layer)
+	return c.queue(o, folded)
 }

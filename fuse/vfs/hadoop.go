@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mountfs/mountfs/backend"
+	"github.com/mountfs/mountfs/cache/meta"
 	"github.com/mountfs/mountfs/cache/writeback"
 )
 
@@ -48,8 +49,10 @@ func (fs *FS) dropIfSide(ctx context.Context, who Caller, h *handle, head []byte
 	if sibling == nil {
 		return
 	}
-	// Hadoop never calls fsync, and tells other hosts of a file once it is closed. The shell and distcp rename it first.
-	if !strings.HasSuffix(path, "._COPYING_.crc") && !strings.Contains(path, ".distcp.tmp") {
+	// Hadoop never calls fsync, and tells other hosts of a file once it is closed. The shell, distcp and a task's
+	// attempt rename it first.
+	if !strings.HasSuffix(path, "._COPYING_.crc") && !strings.Contains(path, ".distcp.tmp") && !meta.IsAttempt(path) {
+		sibling.node.published.Store(true)
 		sibling.committer.Store(fs.kernel.Process(who.Thread))
 		sibling.commits.Store(true)
 	}

@@ -94,7 +94,7 @@ func (fs *FS) installLocked(n *node, v writeback.View) *node {
 
 func (fs *FS) validity(path string, until time.Time) time.Duration {
 	switch {
-	case meta.IsStaging(path) || isSideName(path):
+	case meta.IsShared(path) || isSideName(path):
 		return 0
 	case until.IsZero():
 		return fs.cfg.TTL

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mountfs/mountfs/backend"
+	"github.com/mountfs/mountfs/cache/meta"
 	"github.com/mountfs/mountfs/cache/writeback"
 )
 
@@ -116,8 +117,13 @@ func (fs *FS) Symlink(ctx context.Context, who Caller, dir NodeID, name, target 
 
 func (fs *FS) madeUnlock(ctx context.Context, n *node) (Attr, error) {
 	attr := fs.attrLocked(n, fs.validity(n.path, time.Time{}))
+	// While it is queued a directory shows nothing of what other hosts put there.
+	waits := fs.cfg.WriteThrough || meta.IsShared(n.path)
 	fs.mu.Unlock()
-	if err := fs.writeThrough(ctx, n); err != nil {
+	if !waits {
+		return attr, nil
+	}
+	if err := fs.awaitChange(n, n.file.Wait(ctx)); err != nil {
 		fs.Forget(n.id, 1)
 		return Attr{}, err
 	}

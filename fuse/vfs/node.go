@@ -30,6 +30,8 @@ type node struct {
 	changed atomic.Int64 // ctime
 	touched atomic.Int64 // when an entry of this directory last came or went, unless its mtime was set since
 
+	published atomic.Bool // Hadoop wrote it for other hosts to read: see hadoop.go
+
 	// Guarded by FS.mu.
 	path     string // its last, if detached
 	lookups  uint64 // that the kernel has not forgotten

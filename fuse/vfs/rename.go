@@ -54,7 +54,7 @@ func (fs *FS) Rename(ctx context.Context, who Caller, dir NodeID, name string, n
 	to.node.touch()
 
 	// A task that renames its output is about to tell other hosts that it is done.
-	if fs.cfg.WriteThrough || meta.IsStaging(fromPath) {
+	if fs.cfg.WriteThrough || meta.IsStaging(fromPath) || r.source.published.Load() {
 		r.source.file.Firm()
 		if err = errors.Join(fs.queue.WaitBeneath(ctx, toPath), fs.queue.WaitBeneath(ctx, fromPath)); err != nil {
 			fs.mu.Lock()
