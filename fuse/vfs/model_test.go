@@ -111,23 +111,22 @@ func markerRemoval(h *history, path string, i int) bool {
 	return backend.IsMarker(path) && anyChange(h, path, i) && !h.states[i][path].isFile()
 }
 
-// behind returns a change of that kind, up to state upTo, that the store has not caught up with. With chase set,
-// a file that is missing because it was later renamed or deleted owes all that came before that too.
+// behind returns a change of that kind, up to state upTo, that the store has not caught up with. A file that was
+// renamed or deleted again by now is excused. With chase set so is any such, but then all up to that is owed.
 func (h *history) behind(stored tree, kind owed, upTo, now int, chase bool) error {
 	for i := 1; i <= upTo; i++ {
 		for _, state := range h.states[i-1 : i+1] {
 			for path := range state {
-				// Bytes that were deleted or renamed again are owed, if at all, under their last name.
-				gone := slices.ContainsFunc(h.states[i:max(upTo, now)+1], func(t tree) bool { return !t[path].isFile() })
-				if !kind(h, path, i) || gone && h.states[i][path].isFile() {
+				if !kind(h, path, i) {
 					continue
 				}
-				at := h.first(path, stored[path], i)
-				if at < 0 {
+				at, gone := h.first(path, stored[path], i), h.first(path, value{}, i)
+				switch {
+				case at == i, at > i && (stored[path].isFile() || !chase):
+				case gone > i && chase:
+					upTo = max(upTo, gone)
+				case gone <= i || gone > max(upTo, now):
 					return fmt.Errorf("%q still holds %v, though change %d gave it %v", path, stored[path], i, h.states[i][path])
-				}
-				if chase && !stored[path].isFile() {
-					upTo = max(upTo, at)
 				}
 			}
 		}

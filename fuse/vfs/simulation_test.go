@@ -284,7 +284,9 @@ func (s *sim) checkPowerCut(shown tree) error {
 	all := maps.Clone(shown)
 	maps.Copy(all, s.history.states[s.synced])
 	for path := range all {
-		if s.history.first(path, shown[path], s.synced) < 0 {
+		// Without tokens, a change whose successor landed and was then lost looks like a conflict, and is saved as one.
+		spare := !s.flat && strings.Contains(path, ".conflict-")
+		if !spare && s.history.first(path, shown[path], s.synced) < 0 {
 			return fmt.Errorf("after a power cut %q holds %v, though %v was synced", path, shown[path], s.history.states[s.synced][path])
 		}
 	}
