@@ -52,7 +52,7 @@ linters:
           deny:
             - { pkg: github.com/mountfs/mountfs/fuse$, desc: vfs runs without a kernel }
         core:
-          files: ["**/backend/**", "**/cache/block/**", "**/cache/meta/**", "**/cache/prefetch/**", "**/cache/writeback/**", "**/fuse/**", "!$test"]
+          files: ["**/backend/**", "!**/backend/s3block/**", "**/cache/block/**", "**/cache/meta/**", "**/cache/prefetch/**", "**/cache/writeback/**", "**/fuse/**", "!$test"]
           deny:
             - { pkg: github.com/mountfs/mountfs/backend/s3, desc: only the commands pick a store }
             - { pkg: github.com/mountfs/mountfs/backend/hdfs, desc: only the commands pick a store }

@@ -121,15 +121,23 @@ func (c *client) send(parent context.Context, r *request) (*http.Response, error
 	c.observe(resp.Header)
 	resp.Body = &watchedBody{resp.Body, dog}
 	if resp.StatusCode/100 != 2 {
-		defer resp.Body.Close()
-		document, _ := readDocument(resp) // the status says enough without it
-		reply := newRefusal(resp, document, r.changes())
-		if reply.signed = signed; errors.Is(reply, ErrBadCredentials) {
-			c.keys.reject(signed)
-		}
-		return nil, reply
+		return nil, c.refused(r, resp, signed)
 	}
 	return resp, nil
+}
+
+// refused closes resp, which is no success, and returns it as an error.
+func (c *client) refused(r *request, resp *http.Response, signed edition) error {
+	document, _ := readDocument(resp) // the status says enough without it
+	resp.Body.Close()
+	if resp.StatusCode == http.StatusPreconditionFailed && resp.Request.ContentLength > 0 && c.vendor == otherVendor {
+		c.transport.CloseIdleConnections() // MinIO now hangs up unannounced, which would leave the next write in doubt
+	}
+	reply := newRefusal(resp, document, r.changes())
+	if reply.signed = signed; errors.Is(reply, ErrBadCredentials) {
+		c.keys.reject(signed)
+	}
+	return reply
 }
 
 // ignoreDeadline lets a missed deadline give way to the error that says what was being waited for.

@@ -14,7 +14,7 @@ import (
 const cheapCopy = 64 << 20
 
 // copyResult is the reply to a copy of an object or of a part, or to a commit.
-type copyResult struct{ ETag, ChecksumCRC32C string }
+type copyResult struct{ ETag string }
 
 // Copy implements backend.Store. The copy has the properties of src, so t.Like adds nothing.
 func (s *Store) Copy(ctx context.Context, src backend.Origin, t backend.Target) (backend.Entry, error) {

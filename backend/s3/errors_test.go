@@ -183,7 +183,7 @@ func TestServerVerifiesUploads(t *testing.T) {
 		r := newRig(t)
 		damage := false
 		r.intercept(func(w http.ResponseWriter, req *http.Request, info testcluster.Request, server http.Handler) {
-			if refusesCRC && req.Header.Get(headerCRC)+req.Header.Get("X-Amz-Checksum-Algorithm") != "" {
+			if refusesCRC && req.Header.Get(headerCRC) != "" {
 				testcluster.Fail(w, req, http.StatusNotImplemented, "NotImplemented")
 				return
 			}

@@ -119,6 +119,8 @@ func (s *Store) diagnose(err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w to credentials from %s: allow them s3:ListBucket on the prefix, or if the bucket charges "+
 			"its readers give --requester-pays", fs.ErrPermission, s.CredentialSource())
+	case errors.Is(err, context.DeadlineExceeded):
+		err = errors.New("no answer")
 	case errors.Is(err, errMalformed), reply.status == http.StatusNotFound, reply.status != 0 && !backend.Transient(err):
 		return fmt.Errorf("%s does not answer as S3 does: check --endpoint, its scheme and its port (%s)", server, detail(err))
 	}

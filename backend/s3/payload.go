@@ -12,6 +12,8 @@ import (
 	"io"
 	"net/http"
 	"sync"
+
+	"github.com/mountfs/mountfs/backend"
 )
 
 const (
@@ -127,8 +129,16 @@ func (l *loan) detach() error {
 	return l.failure
 }
 
-// withChecksum calls send with crc set, and without if the server refuses CRC32C.
-func (s *Store) withChecksum(send func(crc bool) error) error {
+// sendPayload sends r with body, and returns the ETag that the server gave it. It falls back on MD5 for a server
+// that refuses CRC32C.
+func (s *Store) sendPayload(ctx context.Context, r *request, body *io.SectionReader) (backend.Version, error) {
+	var h http.Header
+	send := func(crc bool) (err error) {
+		if r.payload, err = newPayload(ctx, body, crc); err == nil {
+			h, _, err = s.client.fetch(ctx, r)
+		}
+		return err
+	}
 	crc := !s.refusesCRC.Load()
 	err := send(crc)
 	if crc && refusalIn(err).objectsTo("checksum", "crc32") {
@@ -136,5 +146,8 @@ func (s *Store) withChecksum(send func(crc bool) error) error {
 			s.refusesCRC.Store(true)
 		}
 	}
-	return err
+	if err != nil {
+		return "", err
+	}
+	return needVersion(r, h.Get("Etag"))
 }

@@ -15,13 +15,13 @@ import (
 	"github.com/mountfs/mountfs/backend"
 )
 
-// An upload is a multipart upload.
+// An upload is a multipart upload. Each part that is sent has a checksum, but the upload declares none for the
+// whole: MinIO would then refuse to copy parts into it.
 type upload struct {
 	store  *Store
 	id     backend.UploadID
 	key    string
 	header http.Header // of the object to come
-	crc    bool        // whether its parts carry a CRC32C
 
 	mu    sync.Mutex // guards parts
 	parts map[int]part
@@ -29,10 +29,9 @@ type upload struct {
 
 // A part is one that the server has, as a commit names it.
 type part struct {
-	PartNumber     int
-	ETag           string
-	ChecksumCRC32C string `xml:",omitempty"`
-	size           int64
+	PartNumber int
+	ETag       string
+	size       int64
 }
 
 // Begin implements backend.Store.
@@ -44,24 +43,17 @@ func (s *Store) Begin(ctx context.Context, t backend.Target) (backend.Upload, er
 	if err != nil {
 		return nil, s.failed("begin upload to", t.Path, err)
 	}
-	u := &upload{store: s, id: backend.UploadID{Path: t.Path}, key: s.key(t.Path), header: h, parts: map[int]part{}}
-	err = s.withChecksum(func(crc bool) error {
-		r := &request{method: http.MethodPost, key: u.key, query: url.Values{"uploads": {""}}, header: h.Clone()}
-		if u.crc = crc; crc {
-			r.header.Set("X-Amz-Checksum-Algorithm", "CRC32C")
-		}
-		result, _, err := call[struct {
-			ID string `xml:"UploadId"`
-		}](ctx, s.client, r)
-		if u.id.Handle = result.ID; err == nil && result.ID == "" {
-			return malformed(r, "it names no upload")
-		}
-		return err
-	})
+	r := &request{method: http.MethodPost, key: s.key(t.Path), query: url.Values{"uploads": {""}}, header: h}
+	result, _, err := call[struct {
+		ID string `xml:"UploadId"`
+	}](ctx, s.client, r)
+	if err == nil && result.ID == "" {
+		err = malformed(r, "it names no upload")
+	}
 	if err != nil {
 		return nil, s.failed("begin upload to", t.Path, err)
 	}
-	return u, nil
+	return &upload{store: s, id: backend.UploadID{Path: t.Path, Handle: result.ID}, key: r.key, header: h, parts: map[int]part{}}, nil
 }
 
 // Abort implements backend.Store.
@@ -82,29 +74,18 @@ func (u *upload) partRequest(n int) *request {
 	return &request{method: http.MethodPut, key: u.key, query: url.Values{"uploadId": {u.id.Handle}, "partNumber": {strconv.Itoa(n + 1)}}}
 }
 
-func (u *upload) record(n int, v backend.Version, crc string, size int64) {
+func (u *upload) record(n int, v backend.Version, size int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.parts[n] = part{PartNumber: n + 1, ETag: etagOf(v), ChecksumCRC32C: crc, size: size}
+	u.parts[n] = part{PartNumber: n + 1, ETag: etagOf(v), size: size}
 }
 
 func (u *upload) WritePart(ctx context.Context, n int, body *io.SectionReader) error {
-	r := u.partRequest(n)
-	send := func(crc bool) error {
-		v, err := u.store.sendPayload(ctx, r, body, crc)
-		switch {
-		case err != nil:
-		case crc:
-			u.record(n, v, r.payload.sum, body.Size())
-		default:
-			u.record(n, v, "", body.Size())
-		}
-		return err
+	v, err := u.store.sendPayload(ctx, u.partRequest(n), body)
+	if err == nil {
+		u.record(n, v, body.Size())
 	}
-	if u.crc {
-		return u.store.failed("send a part of", u.id.Path, u.store.withChecksum(send))
-	}
-	return u.store.failed("send a part of", u.id.Path, send(false))
+	return u.store.failed("send a part of", u.id.Path, err)
 }
 
 func (u *upload) CopyPart(ctx context.Context, n int, src backend.Origin, off, size int64) error {
@@ -125,7 +106,7 @@ func (u *upload) CopyPart(ctx context.Context, n int, src backend.Origin, off, s
 	if err != nil {
 		return s.failed("copy a part of", u.id.Path, pinned(err))
 	}
-	u.record(n, v, result.ChecksumCRC32C, size)
+	u.record(n, v, size)
 	return nil
 }
 

@@ -40,28 +40,14 @@ func (s *Store) put(ctx context.Context, w write, h http.Header, body *io.Sectio
 	w.guard, w.cheap, w.repeatable = &s.puts, body.Size() <= smallBody, true
 	w.send = func(cond backend.Cond) error {
 		r.header = withCondition(h, cond)
-		return s.withChecksum(func(crc bool) error {
-			sent, err := s.sendPayload(ctx, r, body, crc)
-			if err == nil {
-				v = sent
-			}
-			return err
-		})
+		sent, err := s.sendPayload(ctx, r, body)
+		if err == nil {
+			v = sent
+		}
+		return err
 	}
 	err = s.apply(ctx, w)
 	return v, err
-}
-
-// sendPayload sends r with body, and returns the ETag that the server gave it.
-func (s *Store) sendPayload(ctx context.Context, r *request, body *io.SectionReader, crc bool) (v backend.Version, err error) {
-	if r.payload, err = newPayload(ctx, body, crc); err != nil {
-		return "", err
-	}
-	h, _, err := s.client.fetch(ctx, r)
-	if err != nil {
-		return "", err
-	}
-	return needVersion(r, h.Get("Etag"))
 }
 
 // needVersion returns the version that r made. A reply without one is no proof that it made any.
