@@ -138,7 +138,7 @@ func (p place) chown(attrs *backend.Attrs) (bool, error) {
 }
 
 // settle applies attrs to p, which exists, and puts them on the disk.
-func (p place) settle(kind backend.Kind, attrs *backend.Attrs) error {
+func (s *Store) settle(p place, kind backend.Kind, attrs *backend.Attrs) error {
 	f, err := p.open(unix.O_RDONLY, 0)
 	if err != nil {
 		return p.apply(kind, attrs) // a symlink, or unreadable: the flush of its directory is all there is
@@ -147,7 +147,7 @@ func (p place) settle(kind backend.Kind, attrs *backend.Attrs) error {
 	if err := p.apply(kind, attrs); err != nil {
 		return err
 	}
-	return f.Sync()
+	return s.disk.sync(f)
 }
 
 // SetAttrs implements backend.Store.
@@ -157,6 +157,6 @@ func (s *Store) SetAttrs(ctx context.Context, e backend.Entry, attrs *backend.At
 		if err != nil {
 			return err
 		}
-		return p.settle(now.Kind, attrs)
+		return s.settle(p, now.Kind, attrs)
 	})
 }

@@ -32,6 +32,7 @@ type draft struct {
 	place  // the hidden one
 	target backend.Target
 	file   *os.File
+	disk   *flusher
 }
 
 // newDraft starts the file that is to be at p.
@@ -43,7 +44,7 @@ func (s *Store) newDraft(p place, t backend.Target) (*draft, error) {
 	if t.Attrs != nil && t.Attrs.Has&backend.FieldMode != 0 {
 		mode = 0o600 // until it has its own, which may be as strict
 	}
-	d := &draft{place: p.sibling(s.prefix + strconv.FormatUint(rand.Uint64(), 36)), target: t}
+	d := &draft{place: p.sibling(s.prefix + strconv.FormatUint(rand.Uint64(), 36)), target: t, disk: s.disk}
 	var err error
 	if d.file, err = d.open(unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, mode); err != nil {
 		return nil, err
@@ -126,7 +127,7 @@ func (d *draft) publish(to place, cond backend.Cond) error {
 		err = d.apply(d.target.Kind, &attrs)
 	}
 	if err == nil {
-		err = d.file.Sync()
+		err = d.disk.sync(d.file)
 	}
 	if err == nil {
 		err = move(d.place, to, cond)

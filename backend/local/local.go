@@ -30,6 +30,7 @@ const Site = "file"
 // Store is a backend.Store on a local directory.
 type Store struct {
 	root   *os.Root
+	disk   *flusher
 	path   string                       // absolute, and free of symlinks
 	prefix string                       // of the names of this store's drafts
 	swept  *lru.Cache[string, struct{}] // directories that hold no abandoned drafts
@@ -51,7 +52,7 @@ func Open(root string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{path: path, prefix: draftPrefix + rand.Text()[:10] + "-", uploads: map[backend.UploadID]*openDraft{}}
+	s := &Store{path: path, disk: newFlusher(path), prefix: draftPrefix + rand.Text()[:10] + "-", uploads: map[backend.UploadID]*openDraft{}}
 	if s.swept, err = lru.New[string, struct{}](4096); err != nil {
 		return nil, err
 	}
@@ -69,7 +70,7 @@ func (s *Store) Caps(string) backend.Caps {
 	return backend.Caps{
 		Rename: true, Append: true, OrderedParts: true, WeakConditions: true,
 		MaxPart: math.MaxInt64, MaxParts: math.MaxInt32, MaxSize: math.MaxInt64,
-		Concurrency: 64, // so many calls wait for the disk together, and share its flushes
+		Concurrency: 256, // so many calls wait for the disk together, and share its flushes
 		TimeGrain:   time.Nanosecond,
 	}
 }
@@ -183,7 +184,7 @@ func (s *Store) change(ctx context.Context, op, path string, apply func(place) e
 		if e, err = p.stat(); err != nil {
 			return err
 		}
-		return p.dir.Sync()
+		return s.disk.sync(p.dir)
 	})
 	return e, err
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -126,6 +128,22 @@ func TestOwnerIsKeptOrTheEntrySaysNot(t *testing.T) {
 	if !e.Attrs.Equal(want) {
 		t.Errorf("got %+v, want %+v", e.Attrs, want)
 	}
+}
+
+func TestManyWritersAtOnce(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir)
+	var writers sync.WaitGroup
+	for i := range 100 {
+		writers.Go(func() {
+			name := strconv.Itoa(i)
+			_, err := put(t, s, backend.Target{Path: name}, name)
+			if data, _ := os.ReadFile(filepath.Join(dir, name)); err != nil || string(data) != name {
+				t.Errorf("%s holds %q after %v", name, data, err)
+			}
+		})
+	}
+	writers.Wait()
 }
 
 func TestPipesAreNotShown(t *testing.T) {

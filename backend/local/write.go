@@ -49,7 +49,7 @@ func (s *Store) Append(ctx context.Context, base backend.Entry, body *io.Section
 		if err != nil {
 			return err
 		}
-		return f.Sync()
+		return s.disk.sync(f)
 	})
 }
 
@@ -104,7 +104,7 @@ func (s *Store) Rename(ctx context.Context, src backend.Ref, t backend.Target) (
 		} else if err != nil {
 			return err
 		}
-		return from.dir.Sync()
+		return s.disk.sync(from.dir)
 	})
 }
 
@@ -120,7 +120,7 @@ func (s *Store) Mkdir(ctx context.Context, path string, attrs *backend.Attrs) (b
 		} else if e, missing := p.stat(); missing != nil || e.Kind != backend.Dir {
 			return err
 		}
-		return p.settle(backend.Dir, attrs)
+		return s.settle(p, backend.Dir, attrs)
 	})
 }
 
@@ -141,7 +141,7 @@ func (s *Store) Remove(ctx context.Context, r backend.Ref, kind backend.Kind) er
 		if err != nil {
 			return err
 		}
-		return p.dir.Sync()
+		return s.disk.sync(p.dir)
 	})
 	if absent(err) {
 		return nil
