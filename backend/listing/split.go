@@ -4,12 +4,14 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/mountfs/mountfs/backend"
 )
 
 const (
-	window    = 32 // pages ahead of the caller within which requests are sent
+	maxWindow = 32 // pages ahead of the caller within which requests are sent
+	slack     = 4  // times the pages that the caller gets through while one is fetched
 	maxPieces = 48 // pages held or in flight; the furthest give way to nearer ones
 	headStart = 2  // requests that may be wasted before any guess has paid off
 )
@@ -19,6 +21,7 @@ type piece struct {
 	after  string
 	cancel context.CancelFunc
 	done   bool // the fields below have been handed to the splitter
+	took   time.Duration
 	span   Span
 	err    error
 }
@@ -39,6 +42,10 @@ type splitter struct {
 	latest Span    // the furthest full page seen, whose width is the guess for those beyond it
 	sent   int     // requests
 	taken  float64 // pages' worth of keys given to the caller
+
+	// Moving averages of how long a request takes, and how long the caller is away with a page.
+	latency, away time.Duration
+	left          time.Time
 }
 
 func newSplitter(ctx context.Context, s backend.Store, q backend.Query) *splitter {
@@ -53,6 +60,9 @@ func (sp *splitter) close() {
 
 // next returns the span that follows the one before.
 func (sp *splitter) next() (Span, error) {
+	if !sp.left.IsZero() {
+		sp.away += (time.Since(sp.left) - sp.away) / 4
+	}
 	for {
 		for len(sp.arrived) > 0 {
 			sp.receive(<-sp.arrived)
@@ -61,6 +71,7 @@ func (sp *splitter) next() (Span, error) {
 			if err == nil && span.More && sp.sent > 1 {
 				sp.plan() // to run while the caller works
 			}
+			sp.left = time.Now()
 			return span, err
 		}
 		sp.plan()
@@ -73,6 +84,7 @@ func (sp *splitter) receive(p *piece) {
 	if p.err != nil || !p.span.More {
 		return
 	}
+	sp.latency += (p.took - sp.latency) / 2
 	sp.keys.add(p.span.Items)
 	if !sp.latest.More || p.span.Last() > sp.latest.Last() || sp.latest.Last() <= sp.query.After {
 		sp.latest = p.span
@@ -123,11 +135,16 @@ func (sp *splitter) spare() int {
 	return int(2*useful) + headStart - sp.sent
 }
 
+// window returns how many pages ahead to work. Pages fetched long before a slow caller wants them would be stale.
+func (sp *splitter) window() int {
+	return int(min(maxWindow, 1+slack*(sp.latency+1)/(sp.away+1)))
+}
+
 // plan sends requests for the gaps that are known, nearest first, and then for what lies past the last piece.
 func (sp *splitter) plan() {
 	spare := sp.spare()
 	reach, model, open := sp.query.After, sp.latest, true // open: nothing in flight may extend reach
-	for i := 0; i < window; i++ {
+	for i := 0; i < sp.window(); i++ {
 		last := i == len(sp.pieces)
 		if open && (last || sp.pieces[i].after > reach) {
 			sp.send(i, reach)
@@ -160,11 +177,11 @@ func (sp *splitter) plan() {
 // guess adds pieces as wide as model between piece i and the next. It returns the last one's index, and what is
 // left of spare.
 func (sp *splitter) guess(i, spare int, model Span) (int, int) {
-	if spare <= 0 || i+1 >= window || !model.More {
+	if spare <= 0 || i+1 >= sp.window() || !model.More {
 		return i, spare
 	}
 	for after := range sp.keys.strides(model.Items, sp.pieces[i].after) {
-		if spare == 0 || i+1 == window || i+1 < len(sp.pieces) && after >= sp.pieces[i+1].after {
+		if spare == 0 || i+1 == sp.window() || i+1 < len(sp.pieces) && after >= sp.pieces[i+1].after {
 			break
 		}
 		i, spare = i+1, spare-1
@@ -180,7 +197,9 @@ func (sp *splitter) send(i int, after string) {
 	sp.pieces = slices.Insert(sp.pieces, i, p)
 	sp.sent++
 	sp.requests.Go(func() {
+		began := time.Now()
 		p.span, p.err = First(ctx, sp.store, q)
+		p.took = time.Since(began)
 		select {
 		case sp.arrived <- p:
 		case <-sp.closed:
