@@ -1,6 +1,8 @@
 package meta
 
 import (
+	"time"
+
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/backend/listing"
 )
@@ -8,7 +10,16 @@ import (
 // Stored records that the store now holds e: a file that was written, or a directory whose attributes were set.
 // Nil Attrs mean that they are not known. Like the other changes, it wins over every request now in flight.
 func (c *Cache) Stored(e backend.Entry) {
-	c.change(func(now stamp) { c.stored(e, now) })
+	var outdated *record
+	c.change(func(now stamp) {
+		outdated = c.records.get(object{e.Path, e.Kind == backend.Dir})
+		c.stored(e, now)
+	})
+	// Some servers keep the time of an object, like its version, when only its attributes change.
+	if c.disk != nil && outdated != nil && outdated.settled && outdated.version == e.Version {
+		e.Modified = time.Unix(outdated.modified, 0)
+		c.disk.drop(identify(c.store.Locate(e.Path), e.Kind == backend.Dir, &e))
+	}
 }
 
 // Created is Stored for a directory that was just made. It is taken to have been empty when it was last seen to be

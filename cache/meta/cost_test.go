@@ -127,6 +127,20 @@ func TestWalkIsListedAhead(t *testing.T) {
 	})
 }
 
+func TestSlowWalkerIsNotOutrun(t *testing.T) {
+	const files, pause = 30_000, 400 * time.Microsecond
+	for name, path := range map[string]func(int) string{"deep": partition, "wide": numbered("logs/%06d")} {
+		t.Run(name, func(t *testing.T) {
+			onFlat(t, func(r *rig) {
+				r.seed(files, path)
+				r.pause = pause
+				r.find("logs")
+				r.expect(int(files*pause/latency)*6/5, 4*files/1000)
+			})
+		})
+	}
+}
+
 func TestShallowLookAtAHugeTreeStaysCheap(t *testing.T) {
 	onFlat(t, func(r *rig) {
 		r.seed(60_000, func(i int) string { return fmt.Sprintf("t/%02d/%d/%d", i%20, i%3, i) })

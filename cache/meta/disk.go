@@ -115,10 +115,15 @@ func (a *attrFile) put(id identity, e backend.Entry) {
 	if unix.Fstatfs(int(a.file.Fd()), &disk) == nil && disk.Bavail < disk.Blocks/20 {
 		return
 	}
+	a.replace(id, appendEntry(id[:], &e))
+}
+
+func (a *attrFile) drop(id identity) { a.replace(id) }
+
+func (a *attrFile) replace(id identity, records ...[]byte) {
 	mu := &a.writing[id.bucket()%int64(len(a.writing))]
 	mu.Lock()
 	defer mu.Unlock()
-	records := [][]byte{appendEntry(id[:], &e)}
 	for _, record := range a.read(id) {
 		if !bytes.HasPrefix(record, id[:]) {
 			records = append(records, record)

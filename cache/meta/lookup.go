@@ -13,8 +13,11 @@ import (
 func (c *Cache) Lookup(ctx context.Context, path string) (e backend.Entry, until time.Time, err error) {
 	var q call
 	var found bool
-	err = c.settle(ctx, &q, path, func() (f *flight) {
-		e, found, f = c.lookup(&q, path)
+	err = c.settle(ctx, &q, "", func() (f *flight) {
+		if e, found, f = c.lookup(&q, path); f == nil && !found && q.cached && IsShared(path) {
+			q = call{began: q.began, oldest: q.began, asOf: q.began}
+			e, found, f = c.lookup(&q, path)
+		}
 		return f
 	})
 	if err != nil {

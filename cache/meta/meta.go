@@ -16,7 +16,6 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -96,18 +95,6 @@ func (c *Cache) Close() error {
 		return nil
 	}
 	return c.disk.close()
-}
-
-// IsStaging reports whether path lies in a directory through which the tasks of a job on several hosts hand
-// over their files. Nothing cached is used for such a path.
-func IsStaging(path string) bool {
-	for name := range strings.SplitSeq(path, "/") {
-		if name == "_temporary" || strings.HasPrefix(name, ".spark-staging") ||
-			strings.HasPrefix(name, ".hive-staging") || strings.HasPrefix(name, ".distcp.tmp") {
-			return true
-		}
-	}
-	return false
 }
 
 // now returns a stamp later than all before it.

@@ -253,7 +253,7 @@ func TestSlowReplyDoesNotBringBackARemovedTree(t *testing.T) {
 	})
 }
 
-func TestStagingIsNeverCached(t *testing.T) {
+func TestWhatAnotherHostStagesIsNeverMissed(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		const dir = "out/_temporary/0"
 		r.store.Seed(dir+"/a", nil, nil)

@@ -40,6 +40,7 @@ type page struct {
 	hasDirs bool
 
 	spans    int32 // that show it
+	firstHit stamp // of a lookup
 	lateHits int32 // since it was half way to expiry
 	guess    int32 // until it is first used: which page of a walk's guesses it was, counted from 1
 }

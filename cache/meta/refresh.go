@@ -58,7 +58,11 @@ func (c *Cache) missed(q *call, d *directory, key string, joined bool) {
 func (c *Cache) hit(q *call, p *page) {
 	q.rely(p.stamp)
 	c.tree.touch(p)
-	if p.source != listed || !q.cached || q.began-p.stamp < c.ttl/2 {
+	if p.firstHit == 0 {
+		p.firstHit = q.began
+	}
+	// A program that passes through uses a page for a moment, and will not want it again.
+	if p.source != listed || !q.cached || q.began-p.stamp < c.ttl/2 || q.began-p.firstHit < c.ttl/4 {
 		return
 	}
 	if p.lateHits++; p.lateHits < refreshAfter {

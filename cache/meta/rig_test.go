@@ -32,11 +32,12 @@ type rig struct {
 	store *memory.Store
 	cache *Cache
 	since time.Time
+	pause time.Duration // between the stats of find, as for the kernel's round trip
 }
 
 func run(t *testing.T, o memory.Options, test func(r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, store: memory.New(o)}
+		r := &rig{T: t, store: memory.New(o), pause: 20 * time.Microsecond}
 		r.remount(Options{TTL: ttl})
 		defer func() { r.cache.Close() }()
 		test(r)
@@ -131,10 +132,10 @@ func (r *rig) names(dir string) string {
 	return strings.Join(names, " ")
 }
 
-// find stats all that is beneath dir, with a pause for each as the kernel's round trip makes, and counts the files.
+// find stats all that is beneath dir, and counts the files.
 func (r *rig) find(dir string) (files int) {
 	for _, e := range r.list(dir) {
-		time.Sleep(20 * time.Microsecond)
+		time.Sleep(r.pause)
 		if r.stat(e.Path).Kind == backend.Dir {
 			files += r.find(e.Path)
 		} else {

@@ -195,7 +195,7 @@ func (c *Cache) statAhead(q *call, root, from *directory, key string, deep bool)
 // guessStat fetches the attributes of an item, if a lookup would have to.
 func (c *Cache) guessStat(q *call, d *directory, key string, item fact, m backend.Mark) {
 	o := object{dir: item.isDir()}
-	if o.path = d.pathOf(key, item.page.kind(item.index)); c.stats[o] != nil || IsStaging(o.path) {
+	if o.path = d.pathOf(key, item.page.kind(item.index)); c.stats[o] != nil {
 		return
 	}
 	if o.dir {
