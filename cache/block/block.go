@@ -38,7 +38,6 @@ type block struct {
 	ahead   bool      // guessed, and its reader has yet to reach its end
 	passed  bool      // a long stream has left it behind
 	dirty   bool      // awaits the disk
-	local   bool      // came from the disk
 	dropped bool      // out of the table; its buffer goes with the last pin
 
 	mu      sync.Mutex // guards the rest

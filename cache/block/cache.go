@@ -72,6 +72,7 @@ type Cache struct {
 	closed   bool
 	table    table
 	crowd    crowd
+	visits   map[disk.Key]*visit
 	patterns *simplelru.LRU[string, pattern] // by directory
 	stats    Stats
 }
@@ -86,6 +87,7 @@ func New(s backend.Store, opts Options) (*Cache, error) {
 		store:    s,
 		log:      cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
 		memory:   max(minMemory, cmp.Or(opts.Memory, defaultMemory)),
+		visits:   map[disk.Key]*visit{},
 		patterns: newLRU[string, pattern](maxPatterns),
 	}
 	if opts.Dir != "" {

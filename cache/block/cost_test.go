@@ -101,6 +101,21 @@ func TestColumnsOfTheNextFileComeWithItsFooter(t *testing.T) {
 	})
 }
 
+func TestColumnsThatEachHaveAHandle(t *testing.T) {
+	run(t, Options{}, func(r *rig) {
+		for i := range 5 {
+			f := r.file(fmt.Sprint("table/", i), 32*mib)
+			footer := r.cache.Open(f.Entry)
+			r.must(r.read(r.Context(), footer, f, 32*mib-64*kib, 64*kib))
+			for _, off := range []int{3 * mib, 5*mib + 100*kib, 20 * mib} {
+				r.visit(f, [2]int{off, 900 * kib})
+			}
+			footer.Close()
+		}
+		r.expect(140*ms+4*40*ms, 5*4, 5*3200*kib)
+	})
+}
+
 func TestManyStreamsShareTheMemory(t *testing.T) {
 	run(t, Options{Memory: 64 * mib}, func(r *rig) {
 		var readers sync.WaitGroup

@@ -110,8 +110,7 @@ func (f *fetch) fromDisk(b *block) int {
 	c.stats.DiskReadBytes += int64(n)
 	b.publish(n, nil)
 	if n == len(b.buf) {
-		b.local, b.fetch = true, nil
-		c.table.unpin(b)
+		f.filledLocked(b, true)
 	}
 	return n
 }
@@ -155,10 +154,17 @@ func (f *fetch) receive(b *block, body io.Reader) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stats.FetchedBytes += int64(have - start)
-	b.dirty, b.fetch = f.fills(), nil
+	b.dirty = f.fills()
 	b.publish(have, nil)
-	c.table.unpin(b)
+	f.filledLocked(b, false)
 	return nil
+}
+
+func (f *fetch) filledLocked(b *block, local bool) {
+	if b.fetch = nil; f.owner != nil {
+		f.owner.local = local
+	}
+	f.cache.table.unpin(b)
 }
 
 // fills reports whether what f downloads is for the filler to write.

@@ -8,37 +8,7 @@ import (
 	"github.com/mountfs/mountfs/backend"
 )
 
-const (
-	maxPatterns = 256
-	maxTrace    = 128 // a file that is read in more places than this is read at random
-)
-
-// trace is the disjoint ranges of a file that have been read, in the order in which they were begun.
-type trace struct {
-	ranges []extent
-	random bool // there were too many to keep
-}
-
-func (t *trace) add(x extent) {
-	if t.random {
-		return
-	}
-	near := func(y extent) bool { return x.off <= y.end+pageSize && y.off <= x.end+pageSize }
-	i := slices.IndexFunc(t.ranges, near)
-	if i < 0 {
-		if t.ranges = append(t.ranges, x); len(t.ranges) > maxTrace {
-			*t = trace{random: true}
-		}
-		return
-	}
-	whole := x
-	for _, y := range t.ranges[i:] {
-		if near(y) {
-			whole = extent{min(whole.off, y.off), max(whole.end, y.end)}
-		}
-	}
-	t.ranges = slices.Insert(slices.DeleteFunc(t.ranges, near), i, whole)
-}
+const maxPatterns = 256
 
 // pattern is how the last large file of a directory was read. The files of a table are alike, and so are the
 // reads of one query: the footer, and then the same columns.
@@ -50,23 +20,27 @@ type pattern struct {
 	trusted bool
 }
 
-// project returns where p expects a file of that size to be read, up to budget bytes.
+// place returns where one of p's ranges lies in a file of that size.
+func (p pattern) place(x extent, size int64) extent {
+	switch ratio := float64(size) / float64(p.size); {
+	case x.end == p.size:
+		return extent{size - x.len(), size}
+	case p.scaled:
+		return extent{int64(float64(x.off) * ratio), int64(float64(x.end) * ratio)}
+	}
+	return x
+}
+
+// project returns where p expects a file of that size to be read, with margins, up to budget bytes.
 func (p pattern) project(size, budget int64) []extent {
 	var ranges []extent
 	for _, x := range p.ranges {
-		switch {
-		case size == p.size:
-		case x.end == p.size:
-			x = extent{size - x.len(), size}
-		default:
-			margin := min(x.len()/4, max(size-p.size, p.size-size))
-			if p.scaled {
-				ratio := float64(size) / float64(p.size)
-				x = extent{int64(float64(x.off) * ratio), int64(float64(x.end) * ratio)}
-			}
-			x = extent{x.off - margin, x.end + margin}
+		var margin int64
+		if x.end < p.size {
+			margin = min(x.len()/8, max(size-p.size, p.size-size))
 		}
-		x = x.paged(size)
+		x = p.place(x, size)
+		x = extent{x.off - margin, x.end + margin}.paged(size)
 		x.end = min(x.end, x.off+budget/pageSize*pageSize)
 		if x.len() > 0 {
 			ranges, budget = append(ranges, x), budget-x.len()
@@ -78,35 +52,33 @@ func (p pattern) project(size, budget int64) []extent {
 // accuracy returns the share of the bytes that p expected which next did read.
 func (p pattern) accuracy(next pattern) float64 {
 	var expected, read int64
-	for _, x := range p.project(next.size, next.size) {
+	for _, x := range p.ranges {
+		x = p.place(x, next.size)
 		expected += x.len()
 		for _, y := range next.ranges {
-			read += x.overlap(y.paged(next.size))
+			read += x.overlap(y)
 		}
 	}
 	return float64(read) / float64(max(1, expected))
 }
 
-// learnLocked makes the way in which r was read its directory's pattern.
-func (r *Reader) learnLocked() {
-	if len(r.streams) == 0 || r.warming {
-		return
-	}
-	dir := backend.Parent(r.file.Path)
-	next := pattern{size: r.file.Size, ranges: r.trace.ranges}
-	if !r.trace.random {
+// learnLocked makes the way in which f was read its directory's pattern.
+func (c *Cache) learnLocked(f file, t trace) {
+	dir := backend.Parent(f.Path)
+	next := pattern{size: f.Size, ranges: t.ranges}
+	if !t.random {
 		opening := next.ranges[0]
 		next.whole = opening.off == 0 && opening.end == next.size
 		next.trusted = opening.off == 0 && len(next.ranges) == 1 || opening.end == next.size
 	}
-	if last, ok := r.cache.patterns.Get(dir); ok && !next.whole && !last.whole {
+	if last, ok := c.patterns.Get(dir); ok && !next.whole && !last.whole {
 		last.scaled = false
 		fixed := last.accuracy(next)
 		last.scaled = true
 		scaled := last.accuracy(next)
 		next.scaled, next.trusted = scaled > fixed, max(fixed, scaled) >= 0.5
 	}
-	r.cache.patterns.Add(dir, next)
+	c.patterns.Add(dir, next)
 }
 
 // guessBudget is the most that is fetched of one file because of a pattern.
@@ -119,7 +91,7 @@ func (c *Cache) expectLocked(f file, first extent) []extent {
 		return nil
 	}
 	ranges := p.project(f.Size, c.guessBudget())
-	if len(ranges) == 0 || ranges[0].overlap(first) == 0 || len(ranges) == 1 && ranges[0].off == 0 {
+	if !slices.ContainsFunc(ranges, func(x extent) bool { return x.overlap(first) > 0 }) || len(ranges) == 1 && ranges[0].off == 0 {
 		return nil // a file's head alone is no reason to doubt that it will be read whole
 	}
 	return ranges

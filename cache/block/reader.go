@@ -17,12 +17,12 @@ type Reader struct {
 	warming bool // its caller writes to the disk, so the filler need not
 
 	// Guarded by Cache.mu.
-	closed   bool
-	fetches  []*fetch  // that it started, and that still run
-	streams  []*stream // the most recently read comes last
-	trace    trace
-	lastRun  *stream  // the latest that began with a large read
-	expected []extent // where the directory's pattern says that it will read
+	closed  bool
+	local   bool      // the last block that it fetched came from the disk
+	fetches []*fetch  // that it started, and that still run
+	streams []*stream // the most recently read comes last
+	runs    []*stream // the latest few that began with a large read
+	visit   *visit    // nil until it has read a large file
 }
 
 // Open returns a reader of e. It sends nothing.
@@ -165,10 +165,9 @@ func (r *Reader) Close() {
 	for _, s := range r.streams {
 		r.retireLocked(s)
 	}
-	for _, x := range r.expected {
-		r.settleLocked(x)
+	if r.visit != nil {
+		r.leaveLocked()
 	}
-	r.learnLocked()
 }
 
 // settleLocked lets the guesses in x be evicted like any other block.

@@ -14,6 +14,7 @@ const (
 	largeRead = 128 << 10
 	// firstRun is how long that one is taken to be, until the reader has shown.
 	firstRun = 1 << 20
+	keptRuns = 4
 	// disorder is how far from a long stream's end one of its reads may land.
 	disorder = 4 << 20
 
@@ -33,27 +34,29 @@ type stream struct {
 	expected int64 // where it is thought to end; there is no read-ahead until it goes further
 	credit   int64 // bytes that it is trusted to read, because the last file was read whole
 	eager    bool
+	footer   bool  // its first read reached the end of the file
 	ahead    int64 // where read-ahead has got to
 	passed   int64 // where recycling has got to
 	epoch    int   // of the crowd, in which it was last counted
 }
 
 func (s *stream) takes(x extent) bool {
-	slack := min(8*x.len()+s.read, disorder)
-	return x.off <= s.end+slack && x.end >= max(s.end-2*slack, s.off-2*x.len())
+	slack := min(max(8*x.len(), s.read/4), disorder)
+	if s.footer && x.off < s.off {
+		slack = 0 // what precedes a footer is another part of the file
+	}
+	return x.off <= s.end+slack && x.end >= max(s.end-2*disorder, s.off-slack)
 }
 
 // followLocked starts to fetch x, a read of a large file, and what its stream will want next.
 func (r *Reader) followLocked(x extent, missed bool) {
 	c, size := r.cache, r.file.Size
-	first := len(r.streams) == 0
-	if first {
-		r.expected = c.expectLocked(r.file, x)
-	}
-	r.trace.add(x)
+	first := r.visit == nil && r.joinLocked(x)
+	r.visit.trace.add(x)
 	s := r.streamLocked(x)
+	s.expected = max(s.expected, r.visit.expectedEnd(x))
 	s.off, s.end, s.read = min(s.off, x.off), max(s.end, x.end), s.read+x.len()
-	window, request := r.windowLocked(s, x)
+	window, request := r.windowLocked(s)
 
 	pages := x.paged(size)
 	if s.ahead < pages.end || missed && x.end == s.end {
@@ -77,8 +80,8 @@ func (r *Reader) followLocked(x extent, missed bool) {
 		}
 	}
 	if first {
-		for _, x := range r.expected {
-			c.loadLocked(r.file, r, x, 0, readAhead)
+		for _, x := range r.visit.expected {
+			c.loadLocked(r.file, nil, x, 0, readAhead) // not r's to cancel: another reader may be the one to want it
 		}
 	}
 	r.recycleLocked(s)
@@ -102,29 +105,35 @@ func (r *Reader) streamLocked(x extent) *stream {
 }
 
 func (r *Reader) newStreamLocked(x extent) *stream {
-	s := &stream{extent: x, expected: x.paged(r.file.Size).end, passed: x.off}
+	s := &stream{extent: x, expected: x.paged(r.file.Size).end, passed: x.off, footer: x.end == r.file.Size}
 	// The kernel's first reads of a file can overtake each other.
 	if len(r.streams) == 0 && x.off <= 2*x.len() && r.file.Tier == backend.Hot {
 		if p, ok := r.cache.patterns.Get(backend.Parent(r.file.Path)); ok && p.whole && x.len() >= pageSize {
 			s.credit = p.size
 		}
-		s.eager = len(r.expected) == 0
+		s.eager = len(r.visit.expected) == 0
 	}
-	if i := slices.IndexFunc(r.expected, func(y extent) bool { return y.overlap(x) > 0 }); i >= 0 {
-		s.expected = max(s.expected, r.expected[i].end)
-	} else if x.len() >= largeRead && !s.eager {
-		run := int64(firstRun)
-		if r.lastRun != nil {
-			run = min(r.lastRun.read, maxRequest)
-		}
-		s.expected, r.lastRun = max(s.expected, x.off+run), s
+	if x.len() >= largeRead && !s.eager && r.visit.expectedEnd(x) == 0 {
+		s.expected = max(s.expected, x.off+r.usualRunLocked())
+		r.runs = append(r.runs[max(0, len(r.runs)+1-keptRuns):], s)
 	}
 	return s
 }
 
-// windowLocked returns how far s, which has just read x, may fetch ahead, and in requests of what size.
+// usualRunLocked returns the longest of the latest runs, since others may still be under way.
+func (r *Reader) usualRunLocked() (run int64) {
+	if len(r.runs) < keptRuns {
+		run = firstRun
+	}
+	for _, s := range r.runs {
+		run = max(run, min(s.read, maxRequest))
+	}
+	return run
+}
+
+// windowLocked returns how far s may fetch ahead, and in requests of what size.
 // Unless it is eager, that is no more than it has read, so at most about half is wasted.
-func (r *Reader) windowLocked(s *stream, x extent) (window, request int64) {
+func (r *Reader) windowLocked(s *stream) (window, request int64) {
 	c := r.cache
 	switch {
 	case s.eager && s.read+s.credit >= largeRead:
@@ -135,7 +144,7 @@ func (r *Reader) windowLocked(s *stream, x extent) (window, request int64) {
 		return 0, 0
 	}
 	share := min(maxWindow, c.memory/8*5/c.crowd.join(s))
-	if b := c.table.at(r.file.key, x.off-1); b != nil && b.local {
+	if r.local {
 		share = min(share, diskWindow)
 	}
 	// While the window grows, small requests side by side bring the next bytes sooner than a large one.
