@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [cluster]
+  build-tags: [cluster, jobs]
 
 formatters:
   enable: [gofmt, goimports]
