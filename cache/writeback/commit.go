@@ -117,8 +117,10 @@ func (q *Queue) dropLocked(o *op) {
 // endLocked ends an op that was carried out, leaving stored, or that is void. It returns the deletes that
 // became void with it.
 func (q *Queue) endLocked(o *op, void bool, stored *backend.Entry) (orphans []*op) {
-	if o.rev != nil {
-		o.rev.collapse(&form{stored: stored, void: stored == nil, prior: o.prior})
+	if stored != nil && o.rev != nil {
+		o.rev.collapse(&form{stored: stored})
+	} else if o.rev != nil {
+		o.rev.collapse(&form{void: true, prior: o.prior})
 	}
 	q.dropLocked(o)
 	if void && o.from != "" {

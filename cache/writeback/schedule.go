@@ -76,7 +76,7 @@ func isTemporary(path string) bool {
 			return true
 		}
 	}
-	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "tmp")
+	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "tmp") || strings.HasPrefix(name, "sed") && len(name) == len("sedXXXXXX")
 }
 
 func (o *op) firstDue(now time.Time) time.Time {
@@ -132,11 +132,7 @@ func (q *Queue) holdLocked(o *op) bool {
 func (q *Queue) releaseLocked(o *op) {
 	if o != nil && o.held {
 		if o.held = false; o.phase == delayed {
-			now := time.Now()
-			if o.accepted.Add(longestDelay).Before(now) {
-				o.accepted = now // however long the file took to write, its rename may be next
-			}
-			q.delayLocked(o, o.firstDue(now))
+			q.delayLocked(o, o.firstDue(time.Now()))
 		}
 	}
 }

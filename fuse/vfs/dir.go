@@ -29,6 +29,7 @@ type dirHandle struct {
 	cancel  context.CancelFunc
 	batch   []DirEntry // the last that were offered, of which the kernel may have taken only some
 	listed  int64
+	ended   bool
 	failure error
 }
 
@@ -91,9 +92,10 @@ func (fs *FS) ReadDir(ctx context.Context, id HandleID, offset int64, add func(D
 			return nil
 		}
 	}
-	if fs.pathOf(d.node) != d.path && len(d.batch) == 0 {
+	if !d.ended && d.failure == nil && fs.pathOf(d.node) != d.path {
 		d.failure = syscall.ESTALE // what was listed after its rename was no longer this directory
 	}
+	d.ended = true
 	if d.failure == nil || len(d.batch) > 0 {
 		return nil
 	}
@@ -117,7 +119,7 @@ func (fs *FS) startListing(ctx context.Context, d *dirHandle) error {
 	if d.node.detached {
 		return syscall.ENOENT
 	}
-	d.path, d.failure, d.listed = d.node.path, nil, 2
+	d.path, d.ended, d.failure, d.listed = d.node.path, false, nil, 2
 	dir := writeback.Child{Name: ".", Kind: backend.Dir, KindKnown: true}
 	d.batch = append(d.batch[:0], DirEntry{dir, d.node.id, 1})
 	dir.Name = ".."
