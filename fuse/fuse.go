@@ -206,6 +206,7 @@ func (s *Server) Close() error {
 	case <-s.done:
 		return s.conn.Close()
 	default:
+		s.fs.Abandon()
 		return nil // closing would wait for the kernel, which lets go when the process ends
 	}
 }

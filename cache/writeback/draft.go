@@ -158,6 +158,13 @@ func (f *File) fail(ctx context.Context, err error) error {
 	return err
 }
 
+// Abandon spoils the draft of a file whose writer is cut off, if no seal has accepted all of it.
+func (f *File) Abandon() {
+	if f.Unsaved() {
+		_ = f.fail(context.Background(), errClosed) // CloseWrite returns it
+	}
+}
+
 // checkRestoredLocked refuses a change that needs bytes which the store can neither read nor copy.
 func (f *File) checkRestoredLocked() error {
 	e := f.rev.origin()

@@ -101,6 +101,20 @@ func New(c Config) *FS {
 // Attach names the kernel. It must come before any other call.
 func (fs *FS) Attach(k Kernel) { fs.kernel = k }
 
+// Abandon says that programs are being cut off from files which they have not closed. Close then publishes none of
+// those half written, but for logs, which are whole after any write. No call may be in progress.
+func (fs *FS) Abandon() {
+	writers := fs.writersBeneath("")
+	for _, h := range writers {
+		if h.isLog {
+			fs.sealLog(h)
+		}
+	}
+	for _, h := range writers {
+		h.node.file.Abandon()
+	}
+}
+
 // Close releases every handle, as the kernel does not when it lets go of a mount. No call may be in progress.
 func (fs *FS) Close() error {
 	fs.cancel()

@@ -96,7 +96,7 @@ func (d *Daemon) awaitKernel(ctx context.Context) (done bool) {
 	return false
 }
 
-// releaseKernel ends the kernel's requests and seals the files that are still open.
+// releaseKernel ends the kernel's requests and closes the files that are still open.
 func (d *Daemon) releaseKernel() {
 	var err error
 	if d.kernel != nil {
