@@ -1,0 +1,108 @@
+package hadoop
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mountfs/mountfs/internal/testcluster"
+)
+
+func forEachAlgorithm(t *testing.T, test func(t *testing.T, algorithm int)) {
+	for algorithm := 1; algorithm <= 2; algorithm++ {
+		t.Run(fmt.Sprint("v", algorithm), func(t *testing.T) { test(t, algorithm) })
+	}
+}
+
+// runJob has tasks on both hosts, and one that is never committed. The worker is lost once it has reported.
+func runJob(t *testing.T, algorithm int, driver, worker *testcluster.Mounted) (output tree) {
+	step := func(m *testcluster.Mounted, name, args string) {
+		t.Helper()
+		hadoop(t, "%s %d file://%s/out %s", name, algorithm, m.Dir, args)
+	}
+	step(driver, "setup-job", "")
+	step(driver, "run-task", "0 0 day=1/part-0")
+	step(driver, "run-task", "1 0 part-1")
+	step(driver, "commit-task", "0 0")
+	driver.Sh("ls -lR $M") // now its caches lack the worker's files
+	step(worker, "run-task", "1 1 part-1")
+	step(worker, "run-task", "2 0 day=1/part-2 day=2/part-2")
+	step(worker, "commit-task", "1 1")
+	step(worker, "commit-task", "2 0")
+	worker.Kill()
+	step(driver, "commit-job", "")
+	output = tree{
+		"out/_SUCCESS": "", "out/day=1/part-0": "day=1/part-0 of attempt 0", "out/part-1": "part-1 of attempt 1",
+		"out/day=1/part-2": "day=1/part-2 of attempt 0", "out/day=2/part-2": "day=2/part-2 of attempt 0",
+	}
+	output.check(t, "the driver's mount", inDir(t, driver.Dir))
+	driver.Kill()
+	return output
+}
+
+func TestAJobOnTwoHostsCommitsWholeOnS3(t *testing.T) {
+	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+		b := testcluster.NewBucket(t)
+		runJob(t, algorithm, newSlowHost(t, b).Mounted, newSlowHost(t, b).Mounted).check(t, "the bucket", inBucket(b, ""))
+		for _, key := range b.Keys("out/_temporary") {
+			t.Errorf("the bucket has %s", key)
+		}
+	})
+}
+
+func TestAJobOnTwoHostsCommitsWholeOnHDFS(t *testing.T) {
+	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+		d := testcluster.NewHDFSDir(t)
+		driver, worker := testcluster.Mount(t, d.URL, "--ttl", "1h"), testcluster.Mount(t, d.URL, "--ttl", "1h")
+		runJob(t, algorithm, driver, worker).check(t, "HDFS", inHDFS(t, d))
+	})
+}
+
+func TestATaskStoresItsFileOnceAndAsksLittle(t *testing.T) {
+	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+		h := newHost(t, testcluster.NewBucket(t), "--ttl", "1h")
+		hadoop(t, "setup-job %d %s/out", algorithm, h.url)
+		h.proxy.Forget()
+		hadoop(t, "run-task %d %s/out 0 0 part-0", algorithm, h.url)
+		hadoop(t, "commit-task %d %s/out 0 0", algorithm, h.url)
+		if got := written(h.proxy); len(got) != 1 {
+			t.Errorf("wrote %q", got)
+		}
+		if n := h.proxy.Count(); n > 25 {
+			t.Errorf("sent %d requests", n)
+		}
+	})
+}
+
+func TestATaskFailsIfItsOutputIsRefused(t *testing.T) {
+	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+		b := testcluster.NewBucket(t)
+		h := newHost(t, b)
+		hadoop(t, "setup-job %d %s/out", algorithm, h.url)
+		h.Flush()
+		h.proxy.Set(testcluster.Faults{Refuse: []string{"out/"}, Only: func(r testcluster.Request) bool {
+			return strings.HasSuffix(r.Key, "part-0") && !strings.Contains(r.Key, "attempt_")
+		}})
+		hadoop(t, "run-task %d %s/out 0 0 part-0", algorithm, h.url)
+		// After a rename that fails Hadoop copies, and may take a target that exists for success.
+		if output, succeeded := try(t, "commit-task %d %s/out 0 0", algorithm, h.url); succeeded {
+			t.Errorf("the task committed, and the bucket has %q\n%s", b.Keys(""), output)
+		}
+	})
+}
+
+func TestAFileUnderItsFinalNameIsStoredWhenItsWriterIsDone(t *testing.T) {
+	b := testcluster.NewBucket(t)
+	h, want := newSlowHost(t, b), tree{}
+	for _, step := range []struct{ command, name, data string }{
+		{"create", "t/data/part-0.parquet", "rows"},
+		{"create", "t/data/part-0.parquet", "again"},
+		{"create", "t/data/empty", ""},
+		{"publish", "t/_delta_log/00000000000000000000.json", "{}"},
+		{"publish", "t/checkpoint/state/1.delta", "state"},
+	} {
+		hadoop(t, "%s %s/%s %s", step.command, h.url, step.name, step.data)
+		want[step.name] = step.data
+		want.check(t, "the bucket", inBucket(b, ""))
+	}
+}
