@@ -10,6 +10,7 @@ import (
 
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/backend/listing"
+	"github.com/mountfs/mountfs/cache/meta"
 )
 
 // TreeMove is the rename of a directory, ready to be accepted. From PlanMove until Accept the caller holds off all
@@ -82,6 +83,9 @@ func (m *TreeMove) list(ctx context.Context, open []*File) error {
 	opaque := map[string]bool{} // nothing that the store has beneath these counts
 	q.mu.Lock()
 	for _, o := range q.within(m.from) {
+		if _, known := m.entries[o.path]; !known && o.action == keep {
+			m.entries[o.path] = impliedDir(o.path)
+		}
 		for _, path := range o.paths() {
 			if backend.Within(path, m.from) && !o.action.incidental() {
 				m.entries[path] = viewOf(o.leaves(path))
@@ -255,6 +259,11 @@ func (m *TreeMove) queue(c *change, moved map[string]*op) {
 	}
 	for _, path := range slices.Backward(dirs) {
 		c.dropIncidental(path, keep)
+		// A short task renames its few directories before they are made.
+		if last := c.q.last(path); meta.IsAttempt(path) && last != nil && last.action == mkdir && c.q.foldable(last, c.drop...) {
+			c.drop = append(c.drop, last)
+			continue
+		}
 		c.queue(&op{action: rmdir, path: path, needs: moved[path].seq}, nil)
 	}
 }

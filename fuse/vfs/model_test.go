@@ -151,7 +151,7 @@ func (h *history) checkOrder(stored tree, path string, was value, flat bool) err
 		upTo    int
 	}{
 		{"a delete overtook a write", !now.isFile(), anyWrite, at},
-		{"a replacement overtook a new file", was.isFile() && now.isFile(), newName, at - 1},
+		{"a replacement overtook a new file", was.isFile() && now.isFile() && (was.data != now.data || !h.anyMode), newName, at - 1},
 		{"a marker overtook a change", now.isFile() && backend.IsMarker(path), anyChange, at - 1},
 		{"a change overtook the removal of a marker", true, markerRemoval, at - 1},
 	}
