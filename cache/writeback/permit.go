@@ -86,18 +86,8 @@ func since(caps backend.Caps) time.Time { return time.Now().Add(caps.ClockSkew).
 // markingLocked reports whether the queue is going to leave dir marked.
 func (q *Queue) markingLocked(dir string) (marks bool) {
 	for _, o := range q.at(dir) {
-		hasMode := o.rev != nil && o.rev.kind == backend.Dir && o.rev.attrs != nil && o.rev.attrs.Has&backend.FieldMode != 0
+		hasMode := (o.action == mark || o.action == mkdir) && o.rev.attrs != nil && o.rev.attrs.Has&backend.FieldMode != 0
 		marks = hasMode || marks && o.action != rmdir
-	}
-	return marks
-}
-
-// marksLocked returns the pending marks of the directory of path.
-func (q *Queue) marksLocked(path string) (marks []*op) {
-	for _, o := range q.at(backend.Parent(path)) {
-		if o.action == mark {
-			marks = append(marks, o)
-		}
 	}
 	return marks
 }

@@ -50,9 +50,9 @@ func (x *index) blockerOf(o *op) *op {
 	return latest
 }
 
-// On a flat store a directory's attributes have no bearing on what is beneath it, nor the reverse.
+// On a flat store only the mark of a directory has a bearing on what is beneath it: that shows no attributes before.
 func (o *op) precedesDescendants() bool {
-	return !o.action.incidental() && (o.action != dirAttrs || !o.flat)
+	return o.action != keep && (o.action != dirAttrs || !o.flat)
 }
 
 func (o *op) followsDescendants() bool {

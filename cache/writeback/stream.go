@@ -271,7 +271,12 @@ func (f *File) shed() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	d := f.draft
-	if d == nil {
+	if d == nil || f.unlinked {
+		return
+	}
+	if !d.dirty { // all that it holds is a copy of its rev
+		d.extents.cut(0, maxOffset)
+		d.limit = f.info.Size
 		return
 	}
 	if f.streamLocked(true); d.stream == nil {

@@ -58,7 +58,6 @@ func (q *Queue) Lookup(ctx context.Context, path string) (View, error) {
 	v := View{Path: path, stamp: *q.stamp(path)}
 	last, inNewDir := q.last(path), q.isNew(backend.Parent(path))
 	implied := last == nil && q.impliesLocked(path)
-	lateMark := slices.ContainsFunc(q.marksLocked(path), func(o *op) bool { return o.unsure && o.failure == nil && o.head().failure == nil })
 	if last != nil {
 		if v.rev = last.leaves(path); v.rev != nil {
 			v.Info = Info{Kind: v.rev.kind, Keyed: true, Size: v.rev.size, Attrs: v.rev.attrs, Modified: last.accepted}
@@ -70,12 +69,6 @@ func (q *Queue) Lookup(ctx context.Context, path string) (View, error) {
 		return q.describe(ctx, v)
 	case last != nil || inNewDir:
 		return v, nil
-	}
-	if lateMark {
-		// What was stored before the restart shows its attributes only once its directory is marked.
-		if _, err := q.drive(ctx, func() []*op { return q.marksLocked(path) }); err != nil {
-			return v, err
-		}
 	}
 	e, until, err := q.meta.Lookup(ctx, path)
 	if errors.Is(err, fs.ErrNotExist) && implied {

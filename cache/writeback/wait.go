@@ -25,7 +25,7 @@ func (f *File) Wait(ctx context.Context) error {
 			ops = nil
 		}
 		if !unlinked {
-			ops = slices.Concat(ops, q.at(path), q.marksLocked(path))
+			ops = append(ops, q.at(path)...)
 		}
 		if f.last != nil && f.last.from != "" {
 			ops = append(ops, q.at(f.last.from)...)
@@ -40,7 +40,7 @@ func (f *File) Wait(ctx context.Context) error {
 
 // WaitBeneath returns once all that was accepted at and beneath path is stored.
 func (q *Queue) WaitBeneath(ctx context.Context, path string) error {
-	return q.waitFor(ctx, func() []*op { return append(q.within(path), q.marksLocked(path)...) }, true)
+	return q.waitFor(ctx, func() []*op { return q.within(path) }, true)
 }
 
 // waitFor waits for the ops that pick returns under q.mu, and returns the first reason why one is not stored.

@@ -286,9 +286,7 @@ func (s *sim) checkPowerCut(shown tree) error {
 	for path := range all {
 		// Without tokens, a change whose successor landed and was then lost looks like a conflict, and is saved as one.
 		spare := !s.flat && strings.Contains(path, ".conflict-")
-		// A file that was not synced may have landed ahead of the mark that shows its mode.
-		unsynced := history{states: s.history.states[s.synced+1:], anyMode: true}
-		if !spare && s.history.first(path, shown[path], s.synced) < 0 && unsynced.first(path, shown[path], 0) < 0 {
+		if !spare && s.history.first(path, shown[path], s.synced) < 0 {
 			return fmt.Errorf("after a power cut %q holds %v, though %v was synced", path, shown[path], s.history.states[s.synced][path])
 		}
 	}
