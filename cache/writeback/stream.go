@@ -1,8 +1,9 @@
 package writeback
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"sync"
 
 	"github.com/mountfs/mountfs/backend"
@@ -34,6 +35,7 @@ type stream struct {
 	waiting   []*part
 	senders   int
 	failure   error
+	hasShed   bool
 	committed bool
 }
 
@@ -129,7 +131,7 @@ func (s *stream) run(dirOp *op) {
 		s.upload, err = s.q.mover.Stream(s.q.ctx, s.q.store, s.target, s.q.uploadBegun)
 	}
 	s.mu.Lock()
-	s.failure = err
+	s.failure = cmp.Or(err, s.failure)
 	s.mu.Unlock()
 	close(s.begun)
 	<-s.ctx.Done()
@@ -165,9 +167,6 @@ func (s *stream) sendParts() {
 		p := s.waiting[0]
 		s.waiting = s.waiting[1:]
 		wanted := p.state == partQueued && s.failure == nil
-		if p.state != partQueued && s.caps.OrderedParts && s.failure == nil {
-			s.failure = fmt.Errorf("part %d was rewritten", p.n) // no later one can pass it
-		}
 		s.mu.Unlock()
 		s.endPart(p, wanted && s.sendPart(p))
 	}
@@ -177,6 +176,11 @@ func (s *stream) sendPart(p *part) bool {
 	err := s.upload.SendPart(s.ctx, p.n, &stagedReader{extents: p.extents})
 	if err != nil && s.ctx.Err() == nil {
 		s.q.log.Warn("a part will be sent again when its file is closed", "path", s.target.Path, "part", p.n, "error", err)
+	}
+	if err != nil && (s.caps.OrderedParts || errors.Is(err, backend.ErrUploadGone)) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.failure = err
 	}
 	return err == nil
 }
@@ -216,8 +220,11 @@ func (s *stream) rewrite(lo, hi int64) error {
 	for lo < min(hi, s.next) {
 		n, r := transfer.PartAt(s.caps, lo)
 		if p := s.parts[n]; p != nil {
-			if p.state == partShed {
+			if p.state == partShed || s.caps.OrderedParts && s.hasShed {
 				return errShed
+			}
+			if s.caps.OrderedParts {
+				s.failure = backend.ErrUploadGone // no part can be sent twice
 			}
 			if p.state == partSent {
 				s.upload.Forget(n)
@@ -285,10 +292,10 @@ func (f *File) shed() {
 	d.stream.mu.Lock()
 	defer d.stream.mu.Unlock()
 	for _, p := range d.stream.parts {
-		if p.state == partSent && p.n > 0 && d.extents.between(p.Off, p.End()).bytes() == p.Len {
+		if p.state == partSent && p.n > 0 && d.stream.failure == nil && d.extents.between(p.Off, p.End()).bytes() == p.Len {
 			d.extents.cut(p.Off, p.End())
 			d.extents.add(extent{off: p.Off, end: p.End()})
-			p.state, d.hasShed = partShed, true
+			p.state, d.hasShed, d.stream.hasShed = partShed, true, true
 		}
 	}
 }
