@@ -30,6 +30,9 @@ func (c *Cache) ListAfter(ctx context.Context, e backend.Entry) iter.Seq2[backen
 
 func (c *Cache) list(ctx context.Context, dir, from string) iter.Seq2[backend.Entry, error] {
 	return func(yield func(backend.Entry, error) bool) {
+		if isJobDir(dir) {
+			c.change(func(now stamp) { c.tree.clear(dir, now) })
+		}
 		cur := cursor{dir: dir, key: from}
 		for {
 			var e backend.Entry

@@ -14,7 +14,7 @@ func (c *Cache) Lookup(ctx context.Context, path string) (e backend.Entry, until
 	var q call
 	var found bool
 	err = c.settle(ctx, &q, "", func() (f *flight) {
-		if e, found, f = c.lookup(&q, path); f == nil && !found && q.cached && IsShared(path) {
+		if e, found, f = c.lookup(&q, path); f == nil && !found && q.cached && IsShared(path) && !IsCommitted(backend.Parent(path)) {
 			q = call{began: q.began, oldest: q.began, asOf: q.began}
 			e, found, f = c.lookup(&q, path)
 		}

@@ -115,7 +115,7 @@ type call struct {
 
 func (c *Cache) begin(path string) call {
 	now := c.now()
-	if c.ttl == 0 || IsStaging(path) {
+	if c.ttl == 0 || IsStaging(path) && !isJobDir(path) && !IsCommitted(path) {
 		return call{began: now, oldest: now}
 	}
 	return call{began: now, oldest: now - c.ttl, cached: true}

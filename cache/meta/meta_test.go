@@ -270,6 +270,20 @@ func TestWhatAnotherHostStagesIsNeverMissed(t *testing.T) {
 	})
 }
 
+func TestListingAJobShowsWhatItsTasksCommittedSince(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		const job, task = "out/_temporary/0", "out/_temporary/0/task_1"
+		r.store.Seed(task+"/a", nil, nil)
+		r.list(task)
+		r.lookup(task + "/b")
+		r.store.Seed(task+"/b", nil, nil)
+		r.list(job)
+		if _, found := r.lookup(task + "/b"); !found || r.names(task) != "a b" {
+			t.Errorf("found %t, listed %s", found, r.names(task))
+		}
+	})
+}
+
 func TestCallerMayLeaveAStalledStore(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.store.SetHooks(memory.Hooks{Before: func(ctx context.Context, _ memory.Call) error {

@@ -155,7 +155,7 @@ func (c *Cache) listAhead(root *directory, w *walk) {
 	t.visit = func(parent *directory, key string, _ fact) bool {
 		path := parent.pathOf(key, backend.Dir)
 		d := c.tree.open(path)
-		if d.flat || IsStaging(path) || len(d.flights) > 0 || d.spanAt("", t.oldest) != nil {
+		if d.flat || IsStaging(path) && !IsCommitted(path) || len(d.flights) > 0 || d.spanAt("", t.oldest) != nil {
 			c.tree.prune(d)
 			return true
 		}

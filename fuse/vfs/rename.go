@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"syscall"
 
@@ -56,7 +55,12 @@ func (fs *FS) Rename(ctx context.Context, who Caller, dir NodeID, name string, n
 	// A task that renames its output is about to tell other hosts that it is done.
 	if fs.cfg.WriteThrough || meta.IsStaging(fromPath) || r.source.published.Load() {
 		r.source.file.Firm()
-		if err = errors.Join(fs.queue.WaitBeneath(ctx, toPath), fs.queue.WaitBeneath(ctx, fromPath)); err != nil {
+		err = fs.queue.WaitBeneath(ctx, toPath)
+		// A driver moves one file after another, and nobody looks again at where they were.
+		if err == nil && (fs.cfg.WriteThrough || !meta.IsCommitted(fromPath)) {
+			err = fs.queue.WaitBeneath(ctx, fromPath)
+		}
+		if err != nil {
 			fs.mu.Lock()
 			fs.forgetLaterLocked(fromPath, 0)
 			fs.mu.Unlock()
