@@ -98,7 +98,9 @@ func parseMode(text string, kind backend.Kind) (uint32, bool) {
 			return uint32(mode), true
 		}
 	}
-	return 0, false
+	// s3fs 1.90 leaves out the type of a directory that has had no chmod.
+	mode, err := strconv.ParseUint(text, 10, 12)
+	return uint32(mode), err == nil && kind == backend.Dir && !strings.HasPrefix(text, "0")
 }
 
 // formatTime gives a fraction all nine digits, as s3fs takes them for a count of nanoseconds.

@@ -45,6 +45,7 @@ func TestReadsOtherToolsAttributes(t *testing.T) {
 		{backend.File, backend.File, "33261", "", backend.Attrs{Has: backend.FieldMode, Mode: 0o755}},
 		{backend.File, backend.Symlink, "41471", "", backend.Attrs{Has: backend.FieldMode, Mode: 0o777}},
 		{backend.File, backend.File, "100664", "", backend.Attrs{Has: backend.FieldMode, Mode: 0o664}},
+		{backend.Dir, backend.Dir, "493", "", backend.Attrs{Has: backend.FieldMode, Mode: 0o755}},
 		{backend.Dir, backend.Dir, "41777", "", backend.Attrs{Has: backend.FieldMode, Mode: 0o1777}},
 		{backend.File, backend.File, "", "1700000000.5", backend.Attrs{Has: backend.FieldMtime, Mtime: time.Unix(1_700_000_000, 5e8)}},
 		{backend.File, backend.File, "train", "2024-01-01T00:00:00Z", backend.Attrs{}},
