@@ -49,7 +49,7 @@ func (d *dir) complete(s backend.Store, path string, e *backend.Entry) (*backend
 
 func (d *dir) fetchSource() (*backend.Attrs, error) {
 	e, err := d.complete(d.pass.Source, d.path, d.src)
-	if e == nil {
+	if e == nil || e.Kind != backend.Dir { // a listed path can lead through a symlink
 		return nil, err
 	}
 	return e.Attrs, nil

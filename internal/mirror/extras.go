@@ -33,7 +33,7 @@ type extra struct {
 func (p *pass) noteExtra(in *dir, e *backend.Entry, verdict verdict) {
 	x := &p.extras
 	doomed, surplus := p.Delete && verdict == chosen, e.Kind != backend.Dir && x.outputs[groupOf(e.Path)]
-	if (doomed || surplus) && len(x.files)+len(x.dirs) >= mostExtras && !p.DryRun {
+	if (doomed || surplus) && len(x.files)+len(x.dirs) >= p.mostExtras && !p.DryRun {
 		x.overflow, doomed, surplus = true, false, false
 	}
 	switch {

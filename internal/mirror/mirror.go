@@ -46,6 +46,7 @@ type Mirror struct {
 	mover            *transfer.Mover
 	memo             *memo
 	uploads          *uploadLog
+	mostExtras       int
 
 	destUsed bool   // the destination held something at the start
 	nested   string // where the source lies inside the destination, if it does
@@ -54,7 +55,7 @@ type Mirror struct {
 // New checks that the run makes sense. It changes nothing.
 func New(ctx context.Context, c Config) (*Mirror, error) {
 	m := &Mirror{Config: c, srcCaps: c.Source.Caps(""), dstCaps: c.Dest.Caps(c.Dir), mover: transfer.New(transfer.Options{})}
-	m.report = c.Report
+	m.report, m.mostExtras = c.Report, mostExtras
 	m.Jobs = cmp.Or(c.Jobs, max(m.srcCaps.Concurrency, m.dstCaps.Concurrency))
 	err := c.Check()
 	switch {

@@ -168,7 +168,7 @@ func TestAnyFailureStopsDeletionsAndMarkers(t *testing.T) {
 			var pages atomic.Int64
 			r.src.SetHooks(memory.Hooks{Before: func(_ context.Context, c memory.Call) error {
 				if c.Op == memory.List && pages.Add(1) > 2 {
-					return fs.ErrNotExist
+					return backend.ErrUnavailable
 				}
 				return nil
 			}})
@@ -186,6 +186,41 @@ func TestAnyFailureStopsDeletionsAndMarkers(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAClosedDirectoryHoldsUpOnlyDeletions(t *testing.T) {
+	for _, refusal := range []error{fs.ErrPermission, fs.ErrNotExist} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, false, true)
+			r.fill(r.src, "a/f", "b/f")
+			r.fill(r.dst, "out/a/f")
+			r.src.SetHooks(failing(memory.List, "a", refusal))
+			r.Delete = true
+			if c, err := r.try(); err != nil || c.Failed != 1 {
+				t.Errorf("%+v, %v", c, err)
+			}
+			r.holds("a/", "a/f", "b/", "b/f")
+		})
+	}
+}
+
+func TestMoreDeletionsThanAreRemembered(t *testing.T) {
+	eachPair(t, func(r *rig) {
+		r.fill(r.src, sample...)
+		for i := range 12 {
+			r.fill(r.dst, fmt.Sprint("out/old/", i/5, "/", i))
+		}
+		r.Delete, r.Report = true, func(Event) {}
+		m, err := New(r.Context(), r.Config)
+		if err == nil {
+			m.mostExtras = 5
+			err = m.Run(r.Context())
+		}
+		if c := m.Counts(); err != nil || c.Deleted != 16 || c.Copied != 7 {
+			r.Errorf("%+v, %v", c, err)
+		}
+		r.matches()
+	})
 }
 
 func TestADeadStoreEndsTheRun(t *testing.T) {

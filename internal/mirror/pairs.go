@@ -35,18 +35,20 @@ type pruned struct {
 	backend.Store
 	root   string
 	filter filter
-	// lenient makes a missing directory empty too. On a source that would be a reason to delete.
-	lenient bool
+	// passOver says whether a directory that cannot be listed is to be empty too, so that the others still are listed.
+	passOver func(dir string, err error) bool
 }
 
 func (s pruned) List(ctx context.Context, q backend.Query) iter.Seq2[backend.Page, error] {
 	return func(yield func(backend.Page, error) bool) {
-		if s.filter.judge(backend.Rebase(q.Dir, s.root, ""), backend.Dir) == excluded {
+		dir := backend.Rebase(q.Dir, s.root, "")
+		if s.filter.judge(dir, backend.Dir) == excluded {
 			return
 		}
 		for page, err := range s.Store.List(ctx, q) {
-			if s.lenient && errors.Is(err, fs.ErrNotExist) {
-				err = nil
+			if err != nil && s.passOver(dir, err) {
+				yield(backend.Page{}, nil)
+				return
 			}
 			if !yield(page, err) {
 				return
@@ -86,11 +88,22 @@ func (s pruned) tree(ctx context.Context, dir string) entries {
 }
 
 func (p *pass) sourceTree(dir string) entries {
-	return pruned{Store: p.Source, filter: p.filter}.tree(p.ctx, dir)
+	return pruned{Store: p.Source, filter: p.filter, passOver: p.unlisted}.tree(p.ctx, dir)
+}
+
+// unlisted counts one closed or vanished directory as a failure, which is what keeps its twin from being deleted.
+func (p *pass) unlisted(dir string, err error) bool {
+	alone := dir != "" && (errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist))
+	if alone {
+		p.fail(dir, err)
+	}
+	return alone
 }
 
 func (p *pass) destTree(dir string) entries {
-	s := pruned{Store: p.Dest, root: p.Dir, filter: p.filter, lenient: true}
+	s := pruned{Store: p.Dest, root: p.Dir, filter: p.filter, passOver: func(dir string, err error) bool {
+		return errors.Is(err, fs.ErrNotExist) || p.unlisted(dir, err)
+	}}
 	if p.packs() { // the filter is about the names of inputs
 		s.filter = filter{}
 	}
