@@ -29,7 +29,7 @@ func (s *sending) complete(ctx context.Context, parts []part) (backend.Entry, er
 // sendParts admits parts in order, so the one that an ordered store is waiting for never waits for memory.
 func (s *sending) sendParts(ctx context.Context, parts []part) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(partsInFlight)
+	group.SetLimit(partsInFlight + copiesInFlight)
 	var previous chan struct{} // closed when the store has the part before, if it needs them in order
 	for _, p := range parts {
 		if s.stream.has(p) {
@@ -67,7 +67,7 @@ func (s *sending) admit(ctx context.Context, p part) (release func(), err error)
 	if err != nil {
 		return nil, err
 	}
-	freeSlot, err := s.stream.slot(ctx)
+	freeSlot, err := s.stream.slot(ctx, p)
 	if err != nil {
 		freeMemory()
 		return nil, err

@@ -10,6 +10,8 @@ import (
 const (
 	// usualPart takes four times as long to send as a request does to answer.
 	usualPart = 8 << 20
+	// leastCopy takes twice as long to copy as a request does to answer.
+	leastCopy = 4 << 20
 	// largestCopy keeps a part copy, during which the server is silent, to a few seconds.
 	largestCopy = 256 << 20
 	// equalStreamPart lets a stream whose parts cannot grow reach 625 GiB in 10,000 parts.
@@ -73,7 +75,7 @@ func cut(size int64, copyable []Range, partAt func(off int64) Range) []part {
 
 // fitted puts the ends of parts at the ends of the copyable ranges.
 func (l limits) fitted(size, sent int64, copyable []Range) []part {
-	copied := l.fit(max(sent, min(ceilDiv(size, partsInFlight), largestCopy)))
+	copied := l.fit(max(leastCopy, ceilDiv(size, l.count/2+1), min(ceilDiv(size, copiesInFlight), largestCopy)))
 	var parts []part
 	var pos int64
 	for _, r := range copyable {

@@ -34,7 +34,7 @@ func TestCost(t *testing.T) {
 		{true, "copy", 100, calls{memory.Copy: 1}},
 		{true, "chmod", 100, calls{memory.SetAttrs: 1}},
 		{true, "patch", 100, calls{memory.Read: 1, memory.Put: 1}},
-		{true, "append", 20 * mib, calls{memory.Begin: 1, memory.CopyPart: 3, memory.WritePart: 1, memory.Commit: 1}},
+		{true, "append", 20 * mib, calls{memory.Begin: 1, memory.CopyPart: 4, memory.WritePart: 1, memory.Commit: 1}},
 		{false, "append", 100, calls{memory.Append: 1}},
 	} {
 		s := memory.New(memory.Options{Flat: test.flat})

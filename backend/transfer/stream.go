@@ -67,7 +67,7 @@ func (s *Stream) SendPart(ctx context.Context, n int, local io.ReaderAt) error {
 		return fmt.Errorf("part %d of %q: %w", n, s.target.Path, syscall.EFBIG)
 	}
 	p, watched := part{Range: partNumbered(s.caps, n), n: n}, &watchedReader{ReaderAt: local}
-	release, err := s.slot(ctx)
+	release, err := s.slot(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -174,14 +174,18 @@ func (s *Stream) sentRanges() []Range {
 }
 
 // slot waits until another part may be in flight. An ordered upload sends one at a time, and needs none.
-func (s *Stream) slot(ctx context.Context) (release func(), err error) {
+func (s *Stream) slot(ctx context.Context, p part) (release func(), err error) {
 	if s.caps.OrderedParts {
 		return func() {}, ctx.Err()
 	}
-	if err := s.mover.slots.Acquire(ctx, 1); err != nil {
+	slots := s.mover.slots
+	if p.copied {
+		slots = s.mover.copies
+	}
+	if err := slots.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	return func() { s.mover.slots.Release(1) }, nil
+	return func() { slots.Release(1) }, nil
 }
 
 // prepare waits for the parts in flight, and forgets those that are not among the final parts.

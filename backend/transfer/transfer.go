@@ -30,6 +30,8 @@ const (
 	defaultMemory = 256 << 20
 	// partsInFlight fills a link of 40 Gbit/s with connections that carry 85 MB/s each.
 	partsInFlight = 64
+	// copiesInFlight is higher, as a part that the server copies takes none of the link.
+	copiesInFlight = 192
 )
 
 // Options configure a Mover.
@@ -41,6 +43,7 @@ type Options struct {
 // Mover sends files. Its limits hold across all the calls in progress.
 type Mover struct {
 	slots   *semaphore.Weighted // parts in flight
+	copies  *semaphore.Weighted // parts that the server is copying
 	memory  *semaphore.Weighted
 	budget  int64
 	buffers sync.Pool // of *[usualPart]byte
@@ -51,6 +54,7 @@ func New(o Options) *Mover {
 	budget := cmp.Or(o.Memory, defaultMemory)
 	return &Mover{
 		slots:   semaphore.NewWeighted(partsInFlight),
+		copies:  semaphore.NewWeighted(copiesInFlight),
 		memory:  semaphore.NewWeighted(budget),
 		budget:  budget,
 		buffers: sync.Pool{New: func() any { return new([usualPart]byte) }},
