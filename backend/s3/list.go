@@ -125,6 +125,15 @@ func (s *Store) listRequest(c *cursor) *request {
 
 // hasKey reports whether an object has that key, with no right but that to list it.
 func (s *Store) hasKey(ctx context.Context, key string) (bool, error) {
-	items, _, err := s.next(ctx, &cursor{prefix: key, limit: 1})
-	return len(items) > 0 && items[0].Key == key, err
+	first, err := s.firstKey(ctx, key)
+	return first != "" && first == key, err
+}
+
+// firstKey returns the least key that starts with prefix, or "" if there is none.
+func (s *Store) firstKey(ctx context.Context, prefix string) (string, error) {
+	items, _, err := s.next(ctx, &cursor{prefix: prefix, limit: 1})
+	if len(items) == 0 {
+		return "", err
+	}
+	return items[0].Key, err
 }

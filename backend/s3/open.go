@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/mountfs/mountfs/backend"
@@ -63,7 +64,8 @@ func (s *Store) reach(parent context.Context) error {
 	defer cancel()
 	for attempt := 1; ; attempt++ {
 		try, cancelTry := context.WithTimeout(ctx, openTimeout*2/3)
-		_, err := s.hasKey(try, s.prefix)
+		first, err := s.firstKey(try, s.prefix)
+		s.first = first
 		cancelTry()
 		if err == nil || parent.Err() != nil {
 			return err
@@ -86,6 +88,22 @@ func (s *Store) reach(parent context.Context) error {
 			return cause
 		}
 	}
+}
+
+// InBlockFormat reports whether the store's root seems to be a directory of Hadoop's old block file system, whose
+// keys are absolute paths and block_NUMBER. It asks nothing if Open found a plain key there.
+func (s *Store) InBlockFormat(ctx context.Context) bool {
+	if s.first != "" && !strings.HasPrefix(s.first, "/") {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
+	for _, prefix := range []string{"/" + s.prefix, "block_"} {
+		if key, _ := s.firstKey(ctx, prefix); key == "" { // a failure only costs the advice
+			return false
+		}
+	}
+	return true
 }
 
 // diagnose turns the failure of the first request into its cause and remedy.

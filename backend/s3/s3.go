@@ -36,6 +36,7 @@ const (
 type Store struct {
 	config Config
 	prefix string // of every key: empty, or ending in a slash
+	first  string // the least key under prefix when the store was opened
 	client *client
 
 	puts, copies, commits, deletes, batchDeletes guard
@@ -98,6 +99,8 @@ func (s *Store) Validate(e backend.Entry) error {
 		return refuse("an S3 key must be UTF-8", syscall.EILSEQ)
 	case !ok && e.Kind != backend.Dir:
 		return refuse("on S3 that name marks a directory", syscall.EINVAL)
+	case !roundTrips(e.Path, e.Kind):
+		return refuse("names that start with %mountfs% are kept for keys that are no file names", syscall.EINVAL)
 	case e.Size > s.Caps(e.Path).MaxSize:
 		return refuse("larger than an object can be", syscall.EFBIG)
 	case e.Attrs == nil || len(e.Attrs.Xattrs) == 0:
@@ -108,7 +111,7 @@ func (s *Store) Validate(e backend.Entry) error {
 			return refuse("on S3 an attribute's name must be UTF-8", syscall.EILSEQ)
 		}
 	}
-	if len(encodeXattrs(e.Attrs.Xattrs)) > maxMetadata-fixedMetadata {
+	if len(encodeXattrs(e.Attrs.Xattrs)) > maxMetadata-fixedMetadata-int(e.Foreign) {
 		return refuse("S3 keeps at most 2 KB of attributes", syscall.ENOSPC)
 	}
 	return nil

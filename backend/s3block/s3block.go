@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 	"syscall"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -56,7 +55,7 @@ func over(ctx context.Context, bucket backend.Store, dir string) (*Store, error)
 	s := &Store{bucket: bucket, root: backend.Join(slash, dir)}
 	s.inodes, _ = lru.New[backend.Ref, inode](cachedInodes) // it fails only for a size below one
 	if dir == "" {                                          // whose inode may be missing
-		found, err := Holds(ctx, bucket)
+		found, err := holds(ctx, bucket)
 		if err == nil && !found {
 			err = fmt.Errorf("the bucket holds no Hadoop block file system; for plain objects use s3://: %w", fs.ErrNotExist)
 		}
@@ -72,9 +71,8 @@ func over(ctx context.Context, bucket backend.Store, dir string) (*Store, error)
 	return s, err
 }
 
-// Holds reports whether bucket, a flat store at the root of its bucket, holds a block file system. A mount of it as
-// plain objects would show blocks and inodes in place of files. Unless some key starts with a slash it costs one request.
-func Holds(ctx context.Context, bucket backend.Store) (bool, error) {
+// holds reports whether bucket, a flat store at the root of its bucket, holds a block file system.
+func holds(ctx context.Context, bucket backend.Store) (bool, error) {
 	for page, err := range bucket.List(ctx, backend.Query{Dir: slash, Deep: true, Limit: 8}) {
 		if err != nil {
 			return false, err
@@ -92,19 +90,6 @@ func Holds(ctx context.Context, bucket backend.Store) (bool, error) {
 		break
 	}
 	return false, nil
-}
-
-// Hint returns advice if plain, which an s3:// URL opened, is a bucket in the block format, and otherwise "".
-// It asks nothing of a store that is rooted at a prefix, whose user may have no rights beyond it.
-func Hint(ctx context.Context, plain backend.Store) string {
-	bucket := plain.Locate("").Path
-	if strings.Contains(bucket, "/") {
-		return ""
-	}
-	if found, _ := Holds(ctx, plain); !found { // a failure only costs the advice
-		return ""
-	}
-	return fmt.Sprintf("s3://%s is in Hadoop's old block format, so it shows blocks and not files: use s3block://%[1]s", bucket)
 }
 
 // Caps implements backend.Store.

@@ -8,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -153,14 +152,11 @@ func TestTellsDamageFromChange(t *testing.T) {
 func TestTellsTheFormats(t *testing.T) {
 	f := newFixture(t)
 	f.put(slash+"/odd", []byte("a plain object"))
-	if _, err := f.open(""); !errors.Is(err, fs.ErrNotExist) || Hint(t.Context(), f.plain) != "" {
+	if _, err := f.open(""); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a plain bucket passes for blocks: %v", err)
 	}
 	f = newFixture(t)
 	f.tree()
-	if hint := Hint(t.Context(), f.plain); !strings.Contains(hint, "s3block://demo") {
-		t.Errorf("the hint is %q", hint)
-	}
 	for dir, want := range map[string]error{"": nil, "nobody": fs.ErrNotExist, "user/empty": syscall.ENOTDIR} {
 		if _, err := f.open(dir); !errors.Is(err, want) {
 			t.Errorf("Open of %q: %v, want %v", dir, err, want)

@@ -100,6 +100,9 @@ func Store(ctx context.Context, spec stores.Spec, readOnly bool, report Report) 
 	}
 	defer s.Close()
 	report.add("reach", OK, "%s", s.Locate("").Site)
+	if advice := spec.Advice(ctx, s); advice != "" {
+		report.add("bucket", Warn, "%s", advice)
+	}
 	switch s := s.(type) {
 	case *s3.Store:
 		report.add("credentials", OK, "from %s", s.CredentialSource())

@@ -47,10 +47,14 @@ func OpenAll(ctx context.Context, specs []Spec, o Options) ([]*Store, error) {
 				log.Warn("keys in a URL can be read from your shell's history: prefer a profile or the AWS_* variables")
 			}
 			bare, spec, err := spec.await(ctx, o.Wait, log)
-			if err == nil {
-				opened[i] = &Store{resilient.Wrap(bare, resilient.Options{Bandwidth: bandwidth, Log: log}), spec}
+			if err != nil {
+				return err
 			}
-			return err
+			if advice := spec.Advice(ctx, bare); advice != "" {
+				log.Warn(advice)
+			}
+			opened[i] = &Store{resilient.Wrap(bare, resilient.Options{Bandwidth: bandwidth, Log: log}), spec}
+			return nil
 		})
 	}
 	err := group.Wait()
@@ -109,6 +113,15 @@ func (s Spec) Open(ctx context.Context) (backend.Store, Spec, error) {
 	}
 	store, err := s3.Open(ctx, config)
 	return store, s, err
+}
+
+// Advice returns what to tell a user whose URL, which opened bare, probably does not show what they want, or "".
+func (s Spec) Advice(ctx context.Context, bare backend.Store) string {
+	// Only s3:// has changed its meaning.
+	if plain, ok := bare.(*s3.Store); !ok || s.URL.Scheme != "s3" || !plain.InBlockFormat(ctx) {
+		return ""
+	}
+	return "the bucket is in Hadoop's old block format, whose files s3:// does not show: write s3block:// to read them"
 }
 
 // Identity tells this store, under its name, from every other. It holds no secret.
