@@ -43,7 +43,10 @@ func (c Conf) Cluster(authority string) (Cluster, error) {
 		}
 		authority = u.Host
 	}
-	if !slices.Contains(c.Nameservices(), authority) {
+	// Hadoop lets the default port follow a nameservice, and Hive's locations often have it.
+	if name := strings.TrimSuffix(authority, ":8020"); slices.Contains(c.Nameservices(), name) {
+		authority = name
+	} else {
 		address := withPort(authority, "8020")
 		return Cluster{Name: address, NameNodes: []NameNode{c.nameNode(address, c.suffixOf(address))}}, nil
 	}

@@ -140,12 +140,13 @@ func TestCluster(t *testing.T) {
 	}
 	pair := Cluster{"pair", []NameNode{{"one:1", "http://one:2"}, {"two:8020", "http://web:3"}}}
 	for authority, want := range map[string]Cluster{
-		"":       pair,
-		"pair":   pair,
-		"single": {"single", []NameNode{{"three:4", "http://three:9870"}}},
-		"one:1":  {"one:1", pair.NameNodes[:1]},
-		"host":   {"host:8020", []NameNode{{"host:8020", "http://host:9870"}}},
-		"[::1]":  {"[::1]:8020", []NameNode{{"[::1]:8020", "http://[::1]:9870"}}},
+		"":          pair,
+		"pair":      pair,
+		"pair:8020": pair,
+		"single":    {"single", []NameNode{{"three:4", "http://three:9870"}}},
+		"one:1":     {"one:1", pair.NameNodes[:1]},
+		"host":      {"host:8020", []NameNode{{"host:8020", "http://host:9870"}}},
+		"[::1]":     {"[::1]:8020", []NameNode{{"[::1]:8020", "http://[::1]:9870"}}},
 	} {
 		if got, err := conf.Cluster(authority); err != nil || got.Name != want.Name || !slices.Equal(got.NameNodes, want.NameNodes) {
 			t.Errorf("%q: got %v, %v; want %v", authority, got, err, want)

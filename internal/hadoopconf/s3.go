@@ -18,7 +18,6 @@ type S3 struct {
 	RoleARN       string // a role to assume
 	Endpoint      string // a URL; empty for AWS itself
 	Region        string
-	PathStyle     bool
 	RequesterPays bool
 	StorageClass  string // as S3 spells it
 	Encryption    string // as S3 spells it: AES256, aws:kms or aws:kms:dsse
@@ -35,7 +34,6 @@ func (c Conf) S3(bucket string) (S3, error) {
 		Anonymous:     len(providers) == 1 && strings.Contains(providers[0], ".Anonymous"),
 		Endpoint:      endpointURL(all["endpoint"], all.Bool("connection.ssl.enabled", true)),
 		Region:        all["endpoint.region"],
-		PathStyle:     all.Bool("path.style.access", false),
 		RequesterPays: all.Bool("requester.pays.enabled", false),
 		StorageClass:  strings.ToUpper(all["create.storage.class"]),
 	}

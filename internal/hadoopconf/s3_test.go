@@ -17,9 +17,9 @@ func TestS3(t *testing.T) {
 				"fs.s3a.access.key": "shared", "fs.s3a.secret.key": "shared", "fs.s3a.endpoint": "host:9000",
 				"fs.s3a.bucket.my.lake.access.key": "key", "fs.s3a.bucket.my.lake.secret.key": "secret",
 				"fs.s3a.bucket.my.lake.connection.ssl.enabled": "FALSE", "fs.s3a.bucket.my.endpoint.region": "another",
-				"fs.s3a.path.style.access": "true", "fs.s3n.awsAccessKeyId": "old", "fs.s3n.awsSecretAccessKey": "old",
+				"fs.s3n.awsAccessKeyId": "old", "fs.s3n.awsSecretAccessKey": "old",
 			},
-			S3{AccessKey: "key", SecretKey: "secret", Endpoint: "http://host:9000", PathStyle: true},
+			S3{AccessKey: "key", SecretKey: "secret", Endpoint: "http://host:9000"},
 		},
 		"s3n before s3": {
 			Conf{"fs.s3n.awsAccessKeyId": "n", "fs.s3n.awsSecretAccessKey": "n", "fs.s3.awsAccessKeyId": "o", "fs.s3.awsSecretAccessKey": "o"},
