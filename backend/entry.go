@@ -50,6 +50,8 @@ type Entry struct {
 	Tier  Tier
 	// Keyed is set on a directory of a flat store that is known to have an object of its own.
 	Keyed bool
+	// Foreign is how many bytes of an object's room for metadata other tools have taken, where Stat has seen it.
+	Foreign uint16
 }
 
 // Field is a set of attributes.

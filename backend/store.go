@@ -50,7 +50,8 @@ type Store interface {
 	// failure: it goes on from where an earlier attempt stopped. It needs Caps.Append.
 	Append(ctx context.Context, base Entry, body *io.SectionReader, attrs *Attrs) (Entry, error)
 	// Copy copies on the server, or returns errors.ErrUnsupported. With nil t.Attrs the copy keeps the
-	// source's attributes and token. If the source is gone or changed, that is ErrChanged too.
+	// source's attributes and token. If the source is gone or changed, that is ErrChanged too. With t.Kind Dir
+	// it copies the own object of a directory, which a flat store may have given a size.
 	Copy(ctx context.Context, src Origin, t Target) (Entry, error)
 	// Rename moves a file or a whole tree atomically. It needs Caps.Rename, and is never emulated.
 	// A directory's version is ignored.
@@ -136,7 +137,7 @@ type Space struct{ Total, Free int64 }
 // Target says where to write and what must be there now.
 type Target struct {
 	Path  string
-	Kind  Kind // File or Symlink
+	Kind  Kind // File or Symlink, but see Copy
 	If    Cond
 	Attrs *Attrs // nil leaves them to the source of a copy, to Like, or to the store
 	Token Token

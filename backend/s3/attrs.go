@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,8 @@ const (
 	fixedMetadata = 384
 )
 
+var ownMetadata = []string{metaMode, metaUID, metaGID, metaMtime, metaXattr, metaToken, metaSince}
+
 var typeBits = map[backend.Kind]uint32{backend.File: syscall.S_IFREG, backend.Dir: syscall.S_IFDIR, backend.Symlink: syscall.S_IFLNK}
 
 // setAttrs makes h say that kind, those attributes (nil for none) and that token, in place of any that it had.
@@ -38,7 +41,7 @@ func setAttrs(h http.Header, kind backend.Kind, attrs *backend.Attrs, token back
 	if kind == backend.Symlink { // only the mode can say that it is one
 		a = a.Over(backend.Attrs{Has: backend.FieldMode, Mode: 0o777})
 	}
-	for _, name := range []string{metaMode, metaUID, metaGID, metaMtime, metaXattr, metaToken, metaSince} {
+	for _, name := range ownMetadata {
 		delete(h, name)
 	}
 	setNumber := func(name string, field backend.Field, n uint32) {
@@ -66,6 +69,9 @@ func setAttrs(h http.Header, kind backend.Kind, attrs *backend.Attrs, token back
 // parseAttrs reads the metadata of a file's or a directory's object. A value that makes no sense counts as absent:
 // other tools use these names too.
 func parseAttrs(h http.Header, kind backend.Kind) (backend.Kind, *backend.Attrs, backend.Token) {
+	if kind != backend.Dir {
+		kind = backend.File
+	}
 	a := &backend.Attrs{Xattrs: decodeXattrs(h.Get(metaXattr))}
 	if mode, ok := parseMode(h.Get(metaMode), kind); ok {
 		a.Has, a.Mode = backend.FieldMode, mode&0o7777
@@ -85,6 +91,17 @@ func parseAttrs(h http.Header, kind backend.Kind) (backend.Kind, *backend.Attrs,
 	a.Since, _ = parseTime(h.Get(metaSince))
 	token, _ := url.QueryUnescape(h.Get(metaToken))
 	return kind, a, backend.Token(token)
+}
+
+// foreignMetadata returns the size of the user metadata in h that setAttrs leaves alone.
+func foreignMetadata(h http.Header) uint16 {
+	size := 0
+	for name := range h {
+		if strings.HasPrefix(name, metaPrefix) && !slices.Contains(ownMetadata, name) {
+			size += len(name) + len(h.Get(name))
+		}
+	}
+	return uint16(min(size, maxMetadata))
 }
 
 // parseMode reads s3fs's decimal st_mode, or else rclone's octal one. The right base gives type bits that suit the key.

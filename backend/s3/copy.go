@@ -24,6 +24,9 @@ func (s *Store) Copy(ctx context.Context, src backend.Origin, t backend.Target) 
 	if err := s.validateTarget(t, src.Size); err != nil {
 		return backend.Entry{}, err
 	}
+	if t.Kind == backend.Dir {
+		src.Path += "/"
+	}
 	e, err := s.copy(ctx, src, nil, t)
 	return e, s.failed("copy to", t.Path, err)
 }
@@ -48,7 +51,8 @@ func (s *Store) SetAttrs(ctx context.Context, e backend.Entry, attrs *backend.At
 
 // copy copies src, whose header is model if the caller has just fetched it.
 func (s *Store) copy(ctx context.Context, src backend.Origin, model http.Header, t backend.Target) (backend.Entry, error) {
-	r := &request{method: http.MethodPut, key: s.key(t.Path), work: src.Size}
+	key, _ := s.objectKey(t.Path, t.Kind)
+	r := &request{method: http.MethodPut, key: key, work: src.Size}
 	w := write{guard: &s.copies, key: r.key, cond: t.If, cheap: src.Size <= cheapCopy}
 	if src.Address == s.Locate(t.Path) {
 		w.seen = model
@@ -71,11 +75,11 @@ func (s *Store) copy(ctx context.Context, src backend.Origin, model http.Header,
 	if err := s.apply(ctx, w); err != nil {
 		return backend.Entry{}, pinned(err)
 	}
-	e := s.written(t.Path, backend.File, r.header, v, src.Size)
+	e := s.written(t.Path, t.Kind, r.header, v, src.Size)
 	switch {
 	case t.Attrs != nil:
 	case model != nil:
-		e.Kind, e.Attrs, e.Token = parseAttrs(model, backend.File)
+		e.Kind, e.Attrs, e.Token = parseAttrs(model, t.Kind)
 	default:
 		e.Kind, e.Attrs = t.Kind, nil
 	}

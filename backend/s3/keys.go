@@ -34,6 +34,15 @@ func (s *Store) objectKey(path string, kind backend.Kind) (key string, ok bool) 
 
 func legal(key string) bool { return len(key) <= maxKey && utf8.ValidString(key) }
 
+// roundTrips reports whether a listing can show the key of path under that path.
+func roundTrips(path string, kind backend.Kind) bool {
+	plain := func(name string) string { return backend.Name(backend.Component(name)) }
+	if dir, name := backend.Split(path); kind != backend.Dir && backend.IsEscaped(name) && name == backend.Shadowed(name) {
+		path = dir
+	}
+	return path == "" || mapNames(path, plain) == path
+}
+
 // cutMarker returns key without the suffix that makes it a directory's, if it has one.
 func cutMarker(key string) (string, bool) {
 	if dir, ok := strings.CutSuffix(key, "/"); ok {

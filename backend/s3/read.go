@@ -77,13 +77,11 @@ func (s *Store) clarify(ctx context.Context, key string, err error) error {
 
 // describe returns the entry of an object with header h. Kind says only whether its key is a directory's.
 func describe(path string, kind backend.Kind, h http.Header) backend.Entry {
-	if kind != backend.Dir {
-		kind = backend.File
-	}
 	e := backend.Entry{Ref: backend.Ref{Path: path, Version: versionOf(h.Get("Etag"))}, Keyed: kind == backend.Dir}
 	e.Size, _ = strconv.ParseInt(h.Get("Content-Length"), 10, 64)
 	e.Modified, _ = http.ParseTime(h.Get("Last-Modified"))
 	e.Kind, e.Attrs, e.Token = parseAttrs(h, kind)
+	e.Foreign = foreignMetadata(h)
 	restored := strings.Contains(h.Get("X-Amz-Restore"), `ongoing-request="false"`)
 	e.Class, e.Tier = classOf(h.Get(headerClass), restored)
 	if h.Get("X-Amz-Archive-Status") != "" && !restored { // Intelligent-Tiering has put it away

@@ -77,11 +77,17 @@ func (q *Queue) keepDir(ctx context.Context, path string) error {
 }
 
 func (q *Queue) storeDir(ctx context.Context, o *op) (e backend.Entry, err error) {
-	attrs, err := q.dirAttrs(ctx, o)
+	attrs, own, err := q.dirAttrs(ctx, o)
 	if err != nil {
 		return e, err
 	}
 	err = q.withParents(ctx, o.path, func() (err error) {
+		if o.flat && own.Size > 0 && attrs != nil { // web sites keep the page of a folder there
+			t := backend.Target{Path: o.path, Kind: backend.Dir, If: backend.Any(), Attrs: attrs}
+			if e, err = q.store.Copy(ctx, backend.OriginOf(q.store, own), t); !errors.Is(err, errors.ErrUnsupported) {
+				return err
+			}
+		}
 		e, err = q.store.Mkdir(ctx, o.path, attrs)
 		return err
 	})
@@ -95,26 +101,27 @@ func (q *Queue) storeDir(ctx context.Context, o *op) (e backend.Entry, err error
 	return e, err
 }
 
-// dirAttrs returns the attributes to write for o. A flat store replaces them all, so it is asked for those it has.
-func (q *Queue) dirAttrs(ctx context.Context, o *op) (*backend.Attrs, error) {
+// dirAttrs returns the attributes to write for o. A flat store replaces them all, so it is asked for the
+// directory's own object, which is returned too.
+func (q *Queue) dirAttrs(ctx context.Context, o *op) (*backend.Attrs, backend.Entry, error) {
 	ours, source := o.rev.attrs, o.path
 	if origin := o.rev.origin(); o.action == mkdir && ours == nil && origin != nil {
 		source = origin.Path
 	} else if o.action == mkdir || !o.flat {
-		return withoutEmptyXattrs(ours), nil
+		return withoutEmptyXattrs(ours), backend.Entry{}, nil
 	}
 	e, err := q.store.Stat(ctx, source, backend.Dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return nil, e, err
 	}
 	theirs := e.Attrs
 	if theirs == nil || o.action == mkdir {
-		return cmp.Or(ours, theirs), nil
+		return cmp.Or(ours, theirs), e, nil
 	}
 	marked := theirs.Has&backend.FieldMode != 0
 	merged := ours.Over(*theirs)
 	if o.action == mark && marked {
-		return nil, nil
+		return nil, e, nil
 	}
 	if merged.Xattrs == nil {
 		merged.Xattrs = theirs.Xattrs
@@ -122,7 +129,7 @@ func (q *Queue) dirAttrs(ctx context.Context, o *op) (*backend.Attrs, error) {
 	if marked {
 		merged.Since = theirs.Since
 	}
-	return &merged, nil
+	return &merged, e, nil
 }
 
 // withParents calls write again, after making the directories above path, if another client has removed them.

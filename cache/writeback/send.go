@@ -109,7 +109,13 @@ func (q *Queue) fileAttrs(ctx context.Context, o *op, source transfer.Source, t 
 		ours = withoutEmptyXattrs(ours)
 	}
 	sameBytes := source.From != nil && len(source.Patches) == 0 && source.Size == base.Size
-	if !sameBytes || q.store.Caps(base.Path).Root != q.store.Caps(t.Path).Root {
+	// An edit keeps the attributes that a listing did not show.
+	if origin := o.rev.origin(); !sameBytes && o.flat && origin != nil && origin.Attrs == nil && ours != nil {
+		base = *origin
+	} else if !sameBytes {
+		return ours, nil
+	}
+	if q.store.Caps(base.Path).Root != q.store.Caps(t.Path).Root {
 		return ours, nil
 	}
 	if ours == nil || transfer.Carries(q.store.Caps(base.Path), base, ours) && base.Path != t.Path {
@@ -127,6 +133,25 @@ func (q *Queue) fileAttrs(ctx context.Context, o *op, source transfer.Source, t 
 		return nil, err
 	}
 	return mergeAttrs(base, ours, fresh.Attrs), nil
+}
+
+// CheckXattrs says why the object that f is made from has no room for these user attributes, if so.
+func (f *File) CheckXattrs(ctx context.Context, xattrs map[string][]byte) error {
+	f.mu.Lock()
+	origin, store := f.rev.origin(), f.q.store
+	f.mu.Unlock()
+	if origin == nil || origin.Kind == backend.Dir || !store.Caps(origin.Path).Flat {
+		return nil
+	}
+	e, err := store.Stat(ctx, origin.Path, backend.File)
+	if errors.Is(err, fs.ErrNotExist) { // it has moved meanwhile, or its write will find the conflict
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	e.Attrs = mergeAttrs(*origin, &backend.Attrs{Xattrs: xattrs}, new(e.Attrs.Over(backend.Attrs{})))
+	return store.Validate(e)
 }
 
 // mergeAttrs returns theirs, with the changes that ours makes to what was seen of an entry.

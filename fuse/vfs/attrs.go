@@ -179,6 +179,8 @@ func (fs *FS) SetXattr(ctx context.Context, who Caller, id NodeID, name string, 
 	maps.Copy(xattrs, old)
 	if xattrs[name] = slices.Clone(value); value == nil {
 		delete(xattrs, name)
+	} else if err := p.node.file.CheckXattrs(ctx, xattrs); err != nil {
+		return err
 	}
 	p.node.change()
 	return fs.setAttrs(ctx, who, p.node, backend.Attrs{Xattrs: xattrs})

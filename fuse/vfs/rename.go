@@ -40,9 +40,12 @@ func (fs *FS) Rename(ctx context.Context, who Caller, dir NodeID, name string, n
 	if err := fs.prepare(ctx, who, &r, toPath); err != nil || r.source == r.over {
 		return err
 	}
-	if r.source.file.Info().Kind == backend.Dir {
+	switch {
+	case r.source.file.Info().Kind == backend.Dir:
 		err = fs.renameDir(ctx, r)
-	} else {
+	case fs.cfg.Store.Locate(fromPath) == fs.cfg.Store.Locate(toPath):
+		return fs.respell(ctx, fromPath, toPath)
+	default:
 		err = fs.renameFile(ctx, r)
 	}
 	if err != nil {
@@ -120,6 +123,21 @@ func (fs *FS) renameFile(ctx context.Context, r renaming) error {
 		return err
 	}
 	fs.moveLocked(r.source, path)
+	return nil
+}
+
+// respell renames a file between its own name and the one that it has while a directory shadows it. Both are one
+// object, which a copy and a delete would destroy.
+func (fs *FS) respell(ctx context.Context, from, to string) error {
+	for _, path := range []string{from, to} {
+		if err := fs.queue.WaitBeneath(ctx, path); err != nil {
+			return err
+		}
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.forgetLaterLocked(from, 0)
+	fs.forgetLaterLocked(to, 0)
 	return nil
 }
 

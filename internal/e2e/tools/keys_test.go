@@ -28,6 +28,33 @@ func TestFileAndDirectoryOfOneName(t *testing.T) {
 	m.prints(`ls $M; cat $M/x`, "x", "x")
 }
 
+func TestShadowedFileTakesBackItsName(t *testing.T) {
+	t.Parallel()
+	b := newLooseBucket(t)
+	b.seed("x", "x/y", "z", "z/y")
+	m := mountStore(t, b)
+	m.prints(`cd $M; echo more >>%mountfs%z; rm -r x; mv z w; mv %mountfs%x x; mv %mountfs%z z; ls; cat x z`, "w", "x", "z", "x", "z", "more")
+	m.stores("w/", "w/y", "x", "z")
+	equal(t, "the edited file", string(b.Get("z")), "z\nmore\n")
+}
+
+// Web sites keep the page of a folder in the folder's own key.
+func TestFolderObjectKeepsItsBytes(t *testing.T) {
+	t.Parallel()
+	b := newLooseBucket(t)
+	b.seed("site/blog/post")
+	b.Put("site/", []byte("home"))
+	b.Put("site/blog/", []byte("blog"))
+	m := mountStore(t, b)
+	m.run(`touch $M/site/blog/new; chmod 750 $M/site`)
+	m.afresh()
+	m.prints(`stat -c %a $M/site; mv $M/site $M/moved`, "750")
+	m.stores("moved/", "moved/blog/", "moved/blog/new", "moved/blog/post")
+	equal(t, "the folders' bytes", string(b.Get("moved/"))+" "+string(b.Get("moved/blog/")), "home blog")
+	m.afresh()
+	m.prints(`stat -c %a $M/moved`, "750")
+}
+
 func TestKeysThatAreNoPaths(t *testing.T) {
 	t.Parallel()
 	b := newLooseBucket(t)
@@ -130,6 +157,8 @@ func TestWhatCannotBeStoredFailsInItsCall(t *testing.T) {
 		`touch $M/lake/$'\xff'`:                                       "Invalid or incomplete multibyte",
 		`touch $M/cluster/$'\xff'`:                                    "Invalid or incomplete multibyte",
 		`touch $M/lake/'x_$folder$'`:                                  "Invalid argument",
+		`touch $M/lake/%mountfs%%41`:                                  "Invalid argument",
+		`mkdir $M/lake/%mountfs%d`:                                    "Invalid argument",
 		`touch $M/cluster/a:b`:                                        "Invalid argument",
 		`mkdir $M/cluster/a:b`:                                        "Invalid argument",
 		`mv $M/cluster/f $M/cluster/a:b`:                              "cannot move",

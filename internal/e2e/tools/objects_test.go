@@ -65,13 +65,51 @@ func TestObjectsKeepTheirProperties(t *testing.T) {
 	}
 }
 
+// A copy of a bucket has the attributes of its files, but not the objects that mark its directories.
+func TestAttributesThatAreNotShownAreKept(t *testing.T) {
+	t.Parallel()
+	b := newBucket(t)
+	keys := []string{"d/appended", "d/moved", "d/touched"}
+	stored := map[string]string{"mode": "33261", "uid": "7", "xattr": "%7B%22user.a%22%3A%22aGk%3D%22%7D"}
+	for _, key := range []string{"d/appended", "d/move", "d/touched"} {
+		_, err := b.Client.PutObject(t.Context(), &s3.PutObjectInput{Bucket: &b.Name, Key: &key, Body: strings.NewReader("old"), Metadata: stored})
+		ok(t, err)
+	}
+	time.Sleep(markMargin)
+	m := mountStore(t, b)
+	m.prints(`cd $M/d; stat -c %a move; echo new >>appended; mv move moved; touch touched`, "644")
+	m.Flush()
+	for _, key := range keys {
+		for name, want := range stored {
+			equal(t, name+" of "+key, b.Head(key).Metadata[name], want)
+		}
+	}
+}
+
+func TestOtherMetadataLeavesLessRoomForAttributes(t *testing.T) {
+	t.Parallel()
+	b := newBucket(t)
+	_, err := b.Client.PutObject(t.Context(), &s3.PutObjectInput{
+		Bucket: &b.Name, Key: new("d/f"), Metadata: map[string]string{"note": strings.Repeat("n", 1400)},
+	})
+	ok(t, err)
+	m := mountStore(t, b)
+	m.run(`setfattr -n user.small -v 1 $M/d/f`)
+	m.fails(`setfattr -n user.large -v $(printf 'x%.0s' {1..600}) $M/d/f`, "No space left on device")
+	m.afresh()
+	m.prints(`cd $M/d; getfattr -d f`, "# file: f", `user.small="1"`, "")
+}
+
+// markMargin is long enough for an object not to be covered by a later mark of its directory.
+const markMargin = 3 * time.Second
+
 func TestLongListingSendsNoRequestPerFile(t *testing.T) {
 	t.Parallel()
 	b, objects := newLooseBucket(t), scaled(2500, 100_000)
 	for i := range objects {
 		b.seed(fmt.Sprintf("logs/%06d.gz", i))
 	}
-	time.Sleep(3 * time.Second) // a mark also covers the objects of the moments before it
+	time.Sleep(markMargin)
 	m := mountProxied(t, b, testcluster.Faults{})
 	list := func(when string, want int) {
 		t.Helper()

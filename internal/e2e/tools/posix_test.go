@@ -171,7 +171,8 @@ func testRefusals(t *testing.T, m *mount) {
 }
 
 func testDf(_ *testing.T, m *mount) {
-	m.run(`df | grep -F $M; read -r blocks size inodes < <(stat -f -c '%a %S %d' $M); ((blocks * size > 1 << 28 && inodes > 1 << 30))`)
+	// A bare df would wait for the mounts of other tests. It leaves out those that have no blocks.
+	m.run(`df -t fuse.mountfs $M | grep -F $M; read -r blocks size inodes < <(stat -f -c '%a %S %d' $M); ((blocks * size > 1 << 28 && inodes > 1 << 30))`)
 }
 
 func testAttributes(_ *testing.T, m *mount) {
