@@ -33,6 +33,7 @@ func (c *call) Done() <-chan struct{} {
 		c.ctx, c.cancel = context.WithCancel(c.server.ctx)
 		c.started.Store(true)
 		c.server.waits.add(c)
+		c.server.readers.relieve()
 	})
 	return c.ctx.Done()
 }

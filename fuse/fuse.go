@@ -15,7 +15,6 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"bazil.org/fuse"
@@ -37,8 +36,6 @@ const (
 	// Read-ahead and RELEASE share the kernel's background slots, of which it has 12 unless told otherwise.
 	backgroundSlots = 128
 	readAhead       = 1 << 20
-	// idleReaders is how many goroutines stay to wait for requests. More come while all are busy.
-	idleReaders = 2
 )
 
 // Server is a mount.
@@ -52,7 +49,7 @@ type Server struct {
 	cancel  context.CancelFunc
 	done    chan struct{}
 	letGo   sync.Once
-	idle    atomic.Int32 // readers that wait for a request
+	readers readers
 	serving sync.RWMutex // held shared by each request, so that Close can wait for them
 	closed  bool         // guarded by serving
 	waits   waits
@@ -97,8 +94,7 @@ func Mount(dir string, fs *vfs.FS, o Options) (*Server, error) {
 	s := &Server{dir: dir, fs: fs, conn: conn, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), done: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	fs.Attach(kernel{s})
-	s.idle.Store(1)
-	go s.serve()
+	s.readers.start(s.serve)
 	s.raiseReadAhead()
 	s.keepPinned() // a recovered queue may be draining
 	return s, nil
@@ -113,7 +109,7 @@ func (s *Server) raiseReadAhead() {
 	}
 }
 
-// serve reads and answers requests. It counts as idle when it starts.
+// serve reads and answers requests.
 func (s *Server) serve() {
 	for {
 		request, err := s.conn.ReadRequest()
@@ -128,13 +124,8 @@ func (s *Server) serve() {
 			s.cancel()
 			return
 		}
-		if s.idle.Add(-1) == 0 {
-			s.idle.Add(1)
-			go s.serve()
-		}
-		s.answer(request)
-		if s.idle.Add(1) > idleReaders {
-			s.idle.Add(-1)
+		s.readers.took(request.Hdr().Pid)
+		if s.answer(request); !s.readers.answered() {
 			return
 		}
 	}
