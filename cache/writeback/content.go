@@ -14,7 +14,7 @@ import (
 
 var (
 	errShed = errors.New("these bytes have left for the store to free the state folder's disk: close the file first")
-	errVoid = fmt.Errorf("its change was discarded, or the file was %w", backend.ErrChanged)
+	errVoid = fmt.Errorf("its change failed or was discarded, or the file was %w", backend.ErrChanged)
 )
 
 // content is a range of a file with its layers flattened.
@@ -23,7 +23,7 @@ type content struct {
 	extents extents
 	limit   int64          // other bytes below it are base's, and from there on zeros
 	base    *backend.Entry // nil if no byte needs it, or if it is lost
-	lost    bool           // some byte needs a base that is void
+	lost    bool           // some byte needs a base that is void, or a draft that is spoiled
 }
 
 // flatten returns the bytes from lo to hi of a layer whose extents lie within that range.

@@ -89,7 +89,7 @@ func (f *File) Truncate(ctx context.Context, size int64, byDescriptor bool) erro
 		} else if err := d.stream.rewrite(size, f.info.Size); err != nil {
 			return err
 		}
-		d.extents.cut(size, f.info.Size)
+		d.extents.cut(min(size, f.info.Size), maxOffset) // a write that was given up can have left bytes past the end
 		f.info.Size, d.limit, d.head = size, min(d.limit, size), min(d.head, size)
 		d.written = d.written || byDescriptor
 		return nil
@@ -188,6 +188,10 @@ func (f *File) localise(ctx context.Context) error {
 	base := f.rev
 	f.mu.Unlock()
 
+	if err := f.q.fetching.Acquire(ctx, limit); err != nil {
+		return err
+	}
+	defer f.q.fetching.Release(limit)
 	var staged error
 	err := f.Read(ctx, f.q.readDirect, 0, int(limit), func(p []byte) {
 		f.mu.Lock()
@@ -221,9 +225,9 @@ func (f *File) shareLocked() bool {
 	return true
 }
 
-// write stages p. Short writes in a row share chunks, which double in size.
+// write stages p. Short writes in a row share chunks, which double in size. Old bytes give way only to new ones
+// that are staged: the draft can be read or sealed while a write that found the disk full is waiting.
 func (d *draft) write(area *stage.Area, p []byte, off int64) error {
-	d.extents.cut(off, off+int64(len(p)))
 	room := 0
 	if e, ok := d.extents.take(off); ok {
 		var n int
@@ -231,6 +235,7 @@ func (d *draft) write(area *stage.Area, p []byte, off int64) error {
 		if !e.shed() && e.skip+int(e.len()) == e.chunk.Size() {
 			e.chunk, n, err = e.chunk.Grow(p)
 			e.end += int64(n)
+			d.extents.cut(off, e.end)
 		}
 		if d.extents.add(e); err != nil {
 			return err
@@ -243,6 +248,7 @@ func (d *draft) write(area *stage.Area, p []byte, off int64) error {
 		if err != nil {
 			return err
 		}
+		d.extents.cut(off, off+int64(n))
 		d.extents.add(extent{off: off, end: off + int64(n), chunk: chunk})
 		p, off = p[n:], off+int64(n)
 	}

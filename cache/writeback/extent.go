@@ -106,6 +106,9 @@ func (m *extentMap) take(end int64) (extent, bool) {
 
 // overlapping returns the extents that have a byte from lo to hi.
 func (m *extentMap) overlapping(lo, hi int64) (es extents) {
+	if lo >= hi {
+		return nil
+	}
 	m.byEnd.Ascend(lo+1, func(_ int64, e extent) bool {
 		if e.off < hi {
 			es = append(es, e)

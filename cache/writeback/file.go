@@ -153,7 +153,9 @@ func (f *File) resolve(off int64, n int) (content, *rev) {
 	defer f.mu.Unlock()
 	end := min(off+int64(n), f.info.Size)
 	if d := f.draft; d != nil && off < end {
-		return flatten(d.extents.between(off, end), f.rev, d.limit, off, end), f.rev
+		c := flatten(d.extents.between(off, end), f.rev, d.limit, off, end)
+		c.lost = c.lost || d.failure != nil // a spoiled draft has dropped its bytes
+		return c, f.rev
 	}
 	c := flatten(nil, f.rev, f.info.Size, off, end)
 	c.lost = c.lost || f.rev == nil

@@ -20,7 +20,7 @@ func (q *Queue) Mkdir(p Permit, path string, attrs *backend.Attrs) (*File, error
 
 // Symlink accepts a new symlink.
 func (q *Queue) Symlink(p Permit, path, target string, attrs *backend.Attrs) (*File, error) {
-	chunk, err := q.area.Write([]byte(target), 0)
+	chunk, err := q.area.Squeeze([]byte(target)) // the caller holds a lock, so it cannot wait for room
 	if err != nil {
 		return nil, err
 	}

@@ -103,7 +103,7 @@ func (q *Queue) replay(records []record, cut uint64) (err error) {
 	}
 	q.state, q.schedule = state{uploads: map[backend.UploadID]bool{}}, newSchedule()
 	q.backlog.Store(0)
-	if q.area, err = stage.Open(q.folder, q.sizes.Segment); err != nil {
+	if q.area, err = stage.Open(q.folder, q.sizes.Segment, q.maxSegments); err != nil {
 		return err
 	}
 	r := replayer{Queue: q, revs: map[uint64]*rev{}}

@@ -42,7 +42,7 @@ func (f *File) sealLocked(when Sealing) (mustWait bool, err error) {
 	defer q.mu.Unlock()
 	c := q.beginLocked(d.permit.uid)
 	c.markFor(d.permit, f.path)
-	layer := &form{extents: d.extents.between(0, maxOffset), base: f.rev, limit: d.limit}
+	layer := f.layerLocked()
 	if d.limit == 0 && f.info.Size > 0 && (!d.edits || !q.store.Caps(f.path).Flat) {
 		layer.base = nil
 	}
@@ -64,6 +64,11 @@ func (f *File) sealLocked(when Sealing) (mustWait bool, err error) {
 		f.firmLocked()
 	}
 	return o.shed, nil
+}
+
+// layerLocked returns the draft as a layer over the rev.
+func (f *File) layerLocked() *form {
+	return &form{extents: f.draft.extents.between(0, f.info.Size), base: f.rev, limit: f.draft.limit}
 }
 
 // put queues a layer for path, which now shows current.
@@ -121,7 +126,7 @@ func (f *File) CloseWrite() (dropped bool, err error) {
 	}
 	if d.writers == 0 && f.unlinked && f.opens > 1 && d.failure == nil {
 		// Its readers go on with what was written.
-		layer := newLayer(0, f.info, &form{extents: d.extents.between(0, maxOffset), base: f.rev, limit: d.limit})
+		layer := newLayer(0, f.info, f.layerLocked())
 		layer.retain()
 		f.rev.release()
 		f.rev = layer

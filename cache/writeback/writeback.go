@@ -24,6 +24,7 @@ import (
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/backend/transfer"
@@ -46,7 +47,7 @@ type Config struct {
 	Store  backend.Store
 	Mover  *transfer.Mover
 	Meta   *meta.Cache
-	Memory int64 // bounds the number of ops
+	Memory int64 // bounds the ops, the segments, and the files that are fetched to be edited
 	Sizes  Sizes
 	Log    *slog.Logger
 }
@@ -70,24 +71,29 @@ func (s Sizes) orDefaults() Sizes {
 	}
 }
 
-// opCost is about how much memory an op takes, with its rev and its places in the indexes.
-const opCost = 700
+// About how much memory these take.
+const (
+	opCost      = 700     // with its rev and its places in the indexes
+	segmentCost = 8 << 10 // the extents of one that a large file fills
+)
 
 // Queue is the changes that a mount has accepted and not yet stored.
 type Queue struct {
-	store   backend.Store
-	mover   *transfer.Mover
-	meta    *meta.Cache
-	log     *slog.Logger
-	folder  disk.Folder
-	journal *journal.Journal
-	stores  []string
-	sizes   Sizes
-	maxOps  int
-	host    string
-	run     string // sets this process's tokens apart from all others
-	owner   uint32
-	granted *lru.Cache[grant, struct{}]
+	store       backend.Store
+	mover       *transfer.Mover
+	meta        *meta.Cache
+	log         *slog.Logger
+	folder      disk.Folder
+	journal     *journal.Journal
+	stores      []string
+	sizes       Sizes
+	maxOps      int
+	maxSegments int
+	host        string
+	run         string // sets this process's tokens apart from all others
+	owner       uint32
+	fetching    *semaphore.Weighted // bytes in memory of the small files that are being made whole
+	granted     *lru.Cache[grant, struct{}]
 
 	ctx      context.Context // ends at Close
 	cancel   context.CancelFunc
@@ -133,15 +139,17 @@ func open(c Config) (q *Queue, err error) {
 		}
 	}
 	host, _ := os.Hostname() // a conflict's name is unique without it
+	memory := cmp.Or(c.Memory, 50<<20)
 	q = &Queue{
 		store: c.Store, mover: c.Mover, meta: c.Meta, folder: c.Folder, stores: c.Stores,
 		log:    cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
 		sizes:  c.Sizes.orDefaults(),
-		maxOps: int(max(cmp.Or(c.Memory, 50<<20)/opCost, 1000)),
-		host:   host, run: rand.Text()[:16], owner: uint32(os.Geteuid()),
+		maxOps: int(max(memory/opCost, 1000)), maxSegments: int(min(memory/segmentCost, disk.MaxOpen())),
+		host: host, run: rand.Text()[:16], owner: uint32(os.Geteuid()),
 		dispatch: make(chan struct{}, 1), upkeep: make(chan struct{}, 1), orphaned: make(chan struct{}, 1),
 		schedule: newSchedule(), drafts: map[*File]struct{}{},
 	}
+	q.fetching = semaphore.NewWeighted(max(memory/2, q.sizes.Small))
 	if q.granted, err = lru.New[grant, struct{}](maxGrants); err == nil {
 		err = q.recover()
 	}

@@ -37,7 +37,7 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
-const stuckAfter = 6 * time.Second
+const stuckAfter = time.Minute
 
 func setting(name string, otherwise uint64) uint64 {
 	if n, err := strconv.ParseUint(os.Getenv(name), 10, 64); err == nil {

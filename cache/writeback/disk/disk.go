@@ -61,6 +61,13 @@ func Lock(path string) (Folder, error) {
 	return f, nil
 }
 
+// MaxOpen returns how many files a folder may keep open. The other half of the process's limit is for connections.
+func MaxOpen() int64 {
+	limit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it fails only for an unknown resource
+	return int64(limit.Cur / 2)
+}
+
 type folder struct {
 	root *os.Root
 	dir  *os.File // holds the lock

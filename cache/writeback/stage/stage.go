@@ -32,8 +32,9 @@ const (
 )
 
 var (
-	// ErrFull means that more data would take the disk's reserve.
-	ErrFull = fmt.Errorf("the state folder's disk is nearly full: %w", syscall.ENOSPC)
+	errFull    = fmt.Errorf("the state folder's disk is nearly full: %w", syscall.ENOSPC)
+	errTooMany = fmt.Errorf("the state folder holds all that --memory and the limit on open files allow: %w", syscall.ENOSPC)
+
 	// ErrDamaged means that a chunk's bytes are not those that were written.
 	ErrDamaged = errors.New("staged data is damaged")
 
@@ -44,6 +45,7 @@ var (
 type Area struct {
 	folder      disk.Folder
 	segmentSize int64
+	maxSegments int
 	scratch     sync.Pool
 
 	mu       sync.Mutex // guards the rest
@@ -65,8 +67,8 @@ type segment struct {
 func segmentName(id uint64) string { return fmt.Sprintf("%s%016x", segmentPrefix, id) }
 
 // Open opens the segments in folder. Nothing holds them yet: the caller retains what it needs before it sweeps.
-func Open(folder disk.Folder, segmentSize int64) (*Area, error) {
-	a := &Area{folder: folder, segmentSize: segmentSize, segments: map[uint64]*segment{}}
+func Open(folder disk.Folder, segmentSize int64, maxSegments int) (*Area, error) {
+	a := &Area{folder: folder, segmentSize: segmentSize, maxSegments: maxSegments, segments: map[uint64]*segment{}}
 	a.scratch.New = func() any { return new([MaxChunk]byte) }
 	names, err := folder.Names()
 	if err != nil {
@@ -95,9 +97,16 @@ func (a *Area) Empty() bool {
 }
 
 // Write stages p, of at most MaxChunk bytes, in a chunk that the caller holds and that can grow to room bytes.
+// A full area gives ENOSPC.
 func (a *Area) Write(p []byte, room int) (Chunk, error) {
-	room = min(max(room, len(p)), MaxChunk)
-	s, off, err := a.reserve(int64(room))
+	return a.write(p, min(max(room, len(p)), MaxChunk), false)
+}
+
+// Squeeze is Write for a few bytes, which a full area adds to its last segment.
+func (a *Area) Squeeze(p []byte) (Chunk, error) { return a.write(p, len(p), true) }
+
+func (a *Area) write(p []byte, room int, squeeze bool) (Chunk, error) {
+	s, off, err := a.reserve(int64(room), squeeze)
 	if err != nil {
 		return Chunk{}, err
 	}
@@ -111,11 +120,11 @@ func (a *Area) Write(p []byte, room int) (Chunk, error) {
 	return c, err
 }
 
-func (a *Area) reserve(n int64) (*segment, int64, error) {
+func (a *Area) reserve(n int64, squeeze bool) (*segment, int64, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.current == nil || a.used+n > dataStart+a.segmentSize {
-		if err := a.startSegmentLocked(); err != nil {
+		if err := a.startSegmentLocked(); err != nil && (!squeeze || a.current == nil) {
 			return nil, 0, err
 		}
 	}
@@ -125,13 +134,15 @@ func (a *Area) reserve(n int64) (*segment, int64, error) {
 }
 
 func (a *Area) startSegmentLocked() error {
-	a.retireLocked()
+	if len(a.segments) >= a.maxSegments {
+		return errTooMany
+	}
 	free, total, err := a.folder.Space()
 	if err != nil {
 		return err
 	}
 	if free-a.segmentSize < total/reservedShare {
-		return ErrFull
+		return errFull
 	}
 	a.lastID++
 	s := &segment{area: a, id: a.lastID}
@@ -142,6 +153,7 @@ func (a *Area) startSegmentLocked() error {
 	if _, err := s.file.WriteAt([]byte(segmentMagic), 0); err != nil {
 		return err
 	}
+	a.retireLocked()
 	s.holds.Store(1)
 	a.current, a.used = s, dataStart
 	return nil

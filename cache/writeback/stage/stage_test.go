@@ -11,7 +11,7 @@ import (
 func stageOne(t *testing.T, data string, room int) (*disktest.Folder, *Area, Chunk) {
 	t.Helper()
 	folder := disktest.New()
-	area, err := Open(folder, 64)
+	area, err := Open(folder, 64, 100)
 	if err != nil {
 		t.Fatal(err)
 	}
