@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -179,11 +180,14 @@ func (m *mount) afresh() {
 	m.Remount()
 }
 
+// slowStart is what parallel says on a busy machine.
+var slowStart = regexp.MustCompile(`parallel: Warning: (Starting \d+ processes took|Consider adjusting -j).*\n`)
+
 // run runs a script that must succeed without a warning.
 func (m *mount) run(script string) string {
 	m.t.Helper()
 	r := m.Try(`trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR;` + script)
-	if r.Code != 0 || r.Stderr != "" {
+	if r.Code != 0 || slowStart.ReplaceAllString(r.Stderr, "") != "" {
 		m.t.Fatalf("exit status %d\n%.4000s%.4000s", r.Code, r.Stdout, r.Stderr)
 	}
 	return r.Stdout

@@ -52,7 +52,7 @@ func TestParallelCopies(t *testing.T) {
 	t.Parallel()
 	m, lake, cluster := mountBoth(t)
 	m.writeTree("tree", scaled(40, 5000))
-	const spread = `spread() { mkdir $2; find $1 -type f -print0 | parallel -0 -j32 cp {} $2/; };`
+	spread := fmt.Sprintf(`spread() { mkdir $2; find $1 -type f -print0 | parallel -0 -j32 -n%d cp {} $2/; };`, scaled(1, 20))
 	m.run(spread + `spread tree flat; spread tree $M/lake/in; spread tree $M/cluster/in`)
 	m.afresh()
 	m.run(spread + `spread $M/lake/in $M/cluster/across; spread $M/cluster/in $M/lake/across`)
