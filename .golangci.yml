@@ -39,28 +39,41 @@ linters:
       # Imports run one way: cmd -> fuse -> fuse/vfs -> cache -> backend. Tests may build on any layer.
       rules:
         backend:
-          files: ["**/backend/**", "!$test"]
-          deny:
-            - { pkg: github.com/mountfs/mountfs/cache, desc: stores know nothing of caches }
-            - { pkg: github.com/mountfs/mountfs/fuse, desc: stores know nothing of the file system }
+          files: ["${base-path}/backend/**", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: github.com/mountfs/mountfs/, desc: stores know nothing of what is built on them }]
+          allow:
+            - github.com/mountfs/mountfs/backend
+            - github.com/mountfs/mountfs/internal/hadoopconf
         cache:
-          files: ["**/cache/block/**", "**/cache/meta/**", "**/cache/prefetch/**", "**/cache/writeback/**", "!$test"]
-          deny:
-            - { pkg: github.com/mountfs/mountfs/fuse, desc: caches know nothing of the file system }
-        vfs:
-          files: ["**/fuse/vfs/**", "!$test"]
-          deny:
-            - { pkg: github.com/mountfs/mountfs/fuse$, desc: vfs runs without a kernel }
-        core:
-          files: ["**/backend/**", "!**/backend/s3block/**", "**/cache/block/**", "**/cache/meta/**", "**/cache/prefetch/**", "**/cache/writeback/**", "**/fuse/**", "!$test"]
-          deny:
-            - { pkg: github.com/mountfs/mountfs/backend/s3, desc: only the commands pick a store }
-            - { pkg: github.com/mountfs/mountfs/backend/hdfs, desc: only the commands pick a store }
-            - { pkg: github.com/mountfs/mountfs/internal/control, desc: the commands build on the core }
-            - { pkg: github.com/mountfs/mountfs/internal/daemon, desc: the commands build on the core }
-            - { pkg: github.com/mountfs/mountfs/internal/stores, desc: the commands build on the core }
+          files: ["${base-path}/cache/**", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: github.com/mountfs/mountfs/, desc: caches know only the Store contract }]
+          allow:
+            - github.com/mountfs/mountfs/backend$
+            - github.com/mountfs/mountfs/backend/listing
+            - github.com/mountfs/mountfs/backend/transfer
+            - github.com/mountfs/mountfs/cache/
+        fuse:
+          files: ["${base-path}/fuse/**", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: github.com/mountfs/mountfs/, desc: only the commands pick a store }]
+          allow:
+            - github.com/mountfs/mountfs/backend$
+            - github.com/mountfs/mountfs/backend/listing
+            - github.com/mountfs/mountfs/backend/transfer
+            - github.com/mountfs/mountfs/cache/
+            - github.com/mountfs/mountfs/fuse/vfs
+        mirror:
+          files: ["${base-path}/internal/mirror/**", "!$test"]
+          list-mode: lax
+          deny: [{ pkg: github.com/mountfs/mountfs/, desc: sync knows only the Store contract }]
+          allow:
+            - github.com/mountfs/mountfs/backend$
+            - github.com/mountfs/mountfs/backend/listing
+            - github.com/mountfs/mountfs/backend/transfer
         kernel:
-          files: ["$all", "!**/fuse/*.go"]
+          files: ["$all", "!${base-path}/fuse/*.go"]
           deny:
             - { pkg: bazil.org/fuse, desc: only package fuse speaks to the kernel }
         logging:
