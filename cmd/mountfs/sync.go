@@ -43,7 +43,15 @@ A store flag is for both sides, or as src=VALUE or dst=VALUE for one.`,
   mountfs sync 's3://lake/logs/*.gz' ./logs
   parallel mountfs sync --shard {}/3 hdfs:///data s3://lake/data ::: 1 2 3`,
 		Args: takes(2, 2),
-		RunE: func(cmd *cobra.Command, args []string) error { return a.sync(cmd.Context(), &f, args[0], args[1]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// A script's unset variable must not turn a few files into all of them.
+			for _, name := range []string{"files-from", "group-by", "manifest"} {
+				if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+					return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
+				}
+			}
+			return a.sync(cmd.Context(), &f, args[0], args[1])
+		},
 	}
 	set := cmd.Flags()
 	set.SortFlags = false

@@ -251,6 +251,7 @@ func TestSyncRefusals(t *testing.T) {
 		{"bad pattern", []string{tree + "/{a", dst}},
 		{"bad pattern", []string{tree, dst, "--group-by", "(a"}},
 		{"line 2", []string{tree, dst, "--files-from", dst + "/list"}},
+		{"--files-from is empty", []string{tree, dst, "--move", "--files-from", ""}},
 		{"--move cannot", []string{tree, dst, "--move", "--delete"}},
 		{"--move cannot", []string{tree, dst, "--move", "--group-by", "(a)"}},
 		{"write I/N", []string{tree, dst, "--shard", "4/3"}},
