@@ -67,6 +67,8 @@ func setOptions(flags *pflag.FlagSet, options string) error {
 			flagName = "write-through"
 		case name == "remount":
 			return errors.New("a mount's options cannot be changed: unmount it and mount it again")
+		case name == "noexec":
+			return errors.New("the mount option noexec is not supported: remove it, or write exec after user or users, which imply it")
 		case name == "" || strings.HasPrefix(strings.ToLower(name), "x-") || slices.Contains(genericOptions, name):
 			continue
 		}

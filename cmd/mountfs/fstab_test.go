@@ -28,7 +28,7 @@ func TestMountOptions(t *testing.T) {
 		t.Errorf("got %+v, %v", c, err)
 	}
 	for options, text := range map[string]string{
-		"alow_other": "did you mean allow_other?", "noexec": "unknown mount option", "memory": "memory=VALUE", "umask=9": "octal",
+		"alow_other": "did you mean allow_other?", "noexec": "write exec after user", "memory": "memory=VALUE", "umask=9": "octal",
 		"ttl=-1": "write a time", "ro,remount": "unmount it",
 	} {
 		if _, err := parseOptions(options); err == nil || !strings.Contains(err.Error(), text) {
