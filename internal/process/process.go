@@ -160,7 +160,8 @@ func closeInheritedOnExec() {
 func environment() []string {
 	env := os.Environ()
 	for _, name := range []string{
-		"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "KRB5_CONFIG", "KRB5CCNAME", "KRB5_CLIENT_KTNAME",
+		"AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE",
+		"KRB5_CONFIG", "KRB5CCNAME", "KRB5KEYTAB", "KRB5_CLIENT_KTNAME",
 	} {
 		if value := os.Getenv(name); value != "" && !strings.Contains(value, ":") {
 			if path, err := filepath.Abs(value); err == nil {
