@@ -87,12 +87,7 @@ func printStatus(ctx context.Context, out io.Writer, args []string, asJSON bool)
 		}
 		return err
 	}
-	for i, s := range all {
-		if i > 0 {
-			fmt.Fprintln(out)
-		}
-		describeStatus(out, s, time.Now())
-	}
+	describeAll(out, all, time.Now())
 	if len(all) == 0 && err == nil {
 		fmt.Fprintln(out, "Nothing is mounted.")
 	}

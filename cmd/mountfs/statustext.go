@@ -18,13 +18,25 @@ import (
 // rowWidth is what 80 columns leave beside a label.
 const rowWidth = 66
 
-// describeStatus writes the verdict first, and the lists that can be long last.
+// describeAll writes every verdict before any detail, so that they fit one screen.
+func describeAll(out io.Writer, all []control.Status, now time.Time) {
+	for _, s := range all {
+		fmt.Fprintf(out, "%s: %s\n", term.Quote(s.Dir), verdict(s))
+	}
+	for _, s := range all {
+		if len(all) > 1 {
+			fmt.Fprintf(out, "\n%s\n", term.Quote(s.Dir))
+		}
+		describeStatus(out, s, now)
+	}
+}
+
+// describeStatus writes the lists that can be long last.
 func describeStatus(out io.Writer, s control.Status, now time.Time) {
 	row := func(label, format string, args ...any) {
 		fmt.Fprintf(out, "  %-11s %s\n", label, fmt.Sprintf(format, args...))
 	}
 	at := placeOf(s)
-	fmt.Fprintf(out, "%s: %s\n", term.Quote(s.Dir), verdict(s))
 	if s.PendingOps > 0 {
 		row("queued", "%s, %s; the oldest for %v", term.Count(s.PendingOps, "change"), term.Bytes(s.PendingBytes),
 			now.Sub(s.Oldest).Round(time.Second))
