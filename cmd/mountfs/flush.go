@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -78,7 +81,9 @@ func (a *app) unmountCommand() *cobra.Command {
 		Aliases: []string{"umount"},
 		Short:   "Store everything, then unmount",
 		Long: `Store everything, then unmount. If something cannot be stored, name it, leave
-the mount in place and exit non-zero.`,
+the mount in place and exit non-zero.
+
+--all also stores what earlier mounts left in this user's default state folders.`,
 		Example: `  mountfs unmount /mnt/data
   mountfs unmount --all --timeout 10m`,
 	}
@@ -148,20 +153,43 @@ func (a *app) unmountDead(ctx context.Context, dir string, timeout time.Duration
 }
 
 func (a *app) unmountAll(ctx context.Context, timeout time.Duration) error {
+	start := time.Now()
+	remaining := func() time.Duration {
+		if timeout == 0 {
+			return 0
+		}
+		return max(timeout-time.Since(start), time.Second)
+	}
 	mounts, err := ownMounts()
-	failures := make(chan error)
-	for _, m := range mounts {
-		go func() { failures <- a.unmount(ctx, m, timeout) }() // one store's outage must not use up the others' time
+	err = errors.Join(err, together(mounts, func(m control.Mount) error { return a.unmount(ctx, m, timeout) }))
+	states := slices.Collect(maps.Keys(daemon.Undrained()))
+	return errors.Join(err, together(states, func(state string) error { return a.drain(ctx, state, remaining) }))
+}
+
+// together works on all items at once, so that one store's outage does not use up the others' time.
+func together[T any](items []T, do func(T) error) error {
+	failures := make([]error, len(items))
+	var all sync.WaitGroup
+	for i, item := range items {
+		all.Go(func() { failures[i] = do(item) })
 	}
-	for range mounts {
-		err = errors.Join(err, <-failures)
-	}
-	for state := range daemon.Undrained() {
-		if t, findErr := find(ctx, state); findErr == nil && !t.mounted { // unmounted lazily, and still at work
-			err = errors.Join(err, t.flush(ctx, timeout))
+	all.Wait()
+	return errors.Join(failures...)
+}
+
+// drain stores what an unmounted state folder holds. At shutdown its daemon gets less time than this command, which
+// then takes the folder over.
+func (a *app) drain(ctx context.Context, state string, timeout func() time.Duration) error {
+	if t, err := find(ctx, state); err == nil {
+		if t.mounted { // its unmount has said why
+			return nil
+		}
+		report, err := t.Flush(ctx, "", waitLimit(timeout()))
+		if err == nil && report.GaveUp != control.ErrEnded.Error() {
+			return t.explain(os.Stderr, report)
 		}
 	}
-	return err
+	return a.flush(ctx, state, timeout())
 }
 
 // ownMounts returns this user's mounts, or for root all.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -191,7 +192,7 @@ func TestEveryMountAndTheDefaultFolders(t *testing.T) {
 	want(t, r.Try(r.isolated(`mkdir lib other; mount --bind lib /var/lib; mount -t tmpfs cache /var/cache
 		mountfs status
 		mountfs mount $URL $M; mountfs mount $URL/other other
-		mountfs status | grep -c 'everything is stored' | grep -x 2
+		mountfs status | sed -n 1,2p | grep -c 'everything is stored' | grep -x 2
 		echo one > $M/one; echo two > other/two
 		pid=$(mountfs status $M --json | grep -oP '"pid": \K\d+'); kill -9 $pid
 		while stat -f $M >/dev/null 2>&1; do sleep 0.02; done
@@ -200,4 +201,21 @@ func TestEveryMountAndTheDefaultFolders(t *testing.T) {
 		0, "Nothing is mounted.", "its daemon has died", "mountfs flush /var/lib/mountfs/mnt-", "[]\n")
 	r.wantStored("one", "one\n")
 	r.wantStored("other/two", "two\n")
+}
+
+func TestUnmountAllTakesOverFromADaemonThatGivesUp(t *testing.T) {
+	r := newRig(t)
+	allow := filepath.Dir(r.Dir) + "/allow"
+	r.proxy.Set(testcluster.Faults{Error: 1, Only: func(req testcluster.Request) bool {
+		_, err := os.Stat(allow)
+		return req.Changes() && req.Key == "late" && err != nil
+	}})
+	want(t, r.Try(r.isolated(`mkdir lib; mount --bind lib /var/lib; mount -t tmpfs cache /var/cache
+		mountfs mount $URL $M --drain-timeout 2s; echo first > $M/first; mountfs flush $M; echo late > $M/late
+		pid=$(mountfs status $M --json | grep -oP '"pid": \K\d+'); kill $pid
+		while findmnt $M >/dev/null; do sleep 0.02; done
+		mountfs unmount --all --timeout 2m & all=$!
+		while test -e /proc/$pid/exe; do sleep 0.02; done
+		touch allow; wait $all`)), 0)
+	r.wantStored("late", "late\n")
 }

@@ -20,6 +20,9 @@ const (
 	acceptPause  = 100 * time.Millisecond
 )
 
+// ErrEnded is why the calls under way give up when their daemon ends.
+var ErrEnded = errors.New("the daemon has ended")
+
 // Server answers for a Service.
 type Server struct {
 	service Service
@@ -79,7 +82,7 @@ func (s *Server) Listen(a Address, until <-chan struct{}) error {
 // Close cancels the calls under way and waits for them. Then it calls teardown, and only after that lets an
 // unmount return, so that whoever mounts next finds the folders free.
 func (s *Server) Close(teardown func()) {
-	s.stop(errors.New("the daemon has ended"))
+	s.stop(ErrEnded)
 	s.running.Wait()
 	teardown()
 	s.mu.Lock()
