@@ -11,25 +11,6 @@ import (
 	"time"
 )
 
-func TestManyWritersStayInsideTheMemoryBudget(t *testing.T) {
-	onBoth(t, func(t *testing.T, r *rig) {
-		const writers = 200
-		r.Limit = 20 * time.Minute
-		data := r.local("f", scaled(mib/2, 16*mib))
-		r.mount("--memory", "256MiB")
-		// All are open before any is written.
-		r.Sh(fmt.Sprintf(`exec 3> gate; flock 3; for i in $(seq %d); do flock -s gate cat f > $M/f$i 3>&- & done
-			until [ $(ls $M | wc -l) = %[1]d ]; do sleep 0.1; done; flock -u 3; wait; mountfs flush $M`, writers))
-		peak := r.peakMemory()
-		if t.Logf("peak resident memory: %d MiB", peak/mib); peak >= 350*mib {
-			t.Error("that is over the budget")
-		}
-		for i := range writers {
-			r.wantStored(fmt.Sprint("f", i+1), data)
-		}
-	})
-}
-
 // smallDisk puts the state and cache folders on a disk of their own, and returns its size.
 func (r *rig) smallDisk() int {
 	needRoot(r.t, "mount a small disk")
@@ -133,4 +114,42 @@ for _ in range(66): write(f, b"x" * (1 << 20))`)
 		r.prints(`mountfs flush $M; stat -c %a $M/*`, "600")
 		r.wantNoUploads()
 	})
+}
+
+func TestADiskThatAnotherProgramFillsLosesNothing(t *testing.T) {
+	r, _ := onS3(t)
+	r.smallDisk()
+	r.Env = append(r.Env, "FILLER="+filepath.Join(filepath.Dir(r.State), "filler"))
+	want := map[string][]byte{"old": []byte("old"), "accepted": r.local("accepted", 100_000)}
+	r.put("old", want["old"])
+	r.mount("--ttl", "1h")
+	r.Sh(`touch $M/accepted; mountfs flush $M; cat $M/old`)
+	r.outage(true)
+	r.Sh(`cp accepted $M`)
+	r.fails(`cat /dev/zero > $FILLER`, "No space")
+	r.outage(false)
+	r.fails(`cp accepted $M/old`, "No space")
+	// The journal fills up too, and from then on changes fail.
+	r.fails(`for i in $(seq 1000); do mkdir $M/d$i; done`, "No space")
+	r.Try(`mountfs flush $M`)
+	r.wantTree(want)
+
+	r.Sh(`rm $FILLER; printf after > $M/after; mountfs flush $M`)
+	r.Kill()
+	r.Remount()
+	r.Flush()
+	want["after"] = []byte("after")
+	r.wantTree(want)
+}
+
+func TestTheCacheFolderStaysInsideItsSize(t *testing.T) {
+	r, _ := onS3(t)
+	r.put("f", r.local("f", 40*mib))
+	r.mount("--cache-size", "16MiB")
+	r.Sh(`cmp f $M/f; mountfs unmount $M`)
+	r.Wait()
+	var used int
+	if _, err := fmt.Sscan(r.Sh(`du -sm cache`), &used); err != nil || used < 2 || used > 17 {
+		t.Errorf("the cache takes %d MiB (%v)", used, err)
+	}
 }

@@ -222,3 +222,49 @@ func TestAReaderGetsOneVersionOrESTALE(t *testing.T) {
 		p.gets("ESTALE", `while data := read(f, 1 << 20): assert data == b"a" * len(data)`)
 	})
 }
+
+func TestTwoHostsAppendToOneFile(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		r.put("log", []byte("old"))
+		other := newRig(t, r.store)
+		r.mount("--ttl", "1h")
+		other.mount()
+		r.Sh(`cat $M/log`)
+		other.Sh(`printf +theirs >> $M/log; mountfs flush $M`)
+		// It may notice at once, and then its line follows theirs.
+		ended := r.Try(`printf +ours >> $M/log; mountfs flush $M`)
+		want := "log=old+theirs+ours"
+		if ended.Code != 0 {
+			want = "log=old+theirs ours:log=old+ours"
+		}
+		if got := r.contents(); got != want {
+			t.Errorf("the store has %s, want %s\n%s", got, want, ended.Stderr)
+		}
+	})
+}
+
+func TestAnotherWriterTakesTheNameOfANewDirectory(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		r.mount("--ttl", "1h")
+		r.Sh(`touch $M/first; mountfs flush $M; ls $M`)
+		r.put("dir/theirs", []byte("theirs"))
+		r.put("dir/both", []byte("theirs"))
+		r.fails(`mkdir -p $M/dir; printf ours > $M/dir/ours; printf ours > $M/dir/both; mountfs flush $M`, "conflict", "dir/both")
+		if got, want := r.contents(), "dir/both=theirs dir/ours:both=ours dir/ours=ours dir/theirs=theirs first="; got != want {
+			t.Errorf("the store has %s, want %s", got, want)
+		}
+	})
+}
+
+func TestADirectoryRenameMeetsAnotherWriter(t *testing.T) {
+	onBoth(t, func(t *testing.T, r *rig) {
+		r.put("a/f", []byte("ours"))
+		r.mount("--ttl", "1h")
+		r.Sh(`ls -lR $M; [ ! -e $M/b ]`)
+		r.put("b/f", []byte("theirs"))
+		r.fails(`mv -T $M/a $M/b; mountfs flush $M`)
+		if got := r.contents(); got != "a/f=ours b/f=theirs" && got != "b/f=theirs b/ours:f=ours" {
+			t.Errorf("the store has %s", got)
+		}
+	})
+}

@@ -7,7 +7,9 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +24,8 @@ type killing struct {
 	*rig
 	random  *rand.Rand
 	workers []*worker
-	unknown int // multipart uploads whose id the daemon never learned
+	learned map[string]bool // the ids of uploads that the daemon is known to have had
+	unknown int             // uploads whose id the daemon never learned
 }
 
 func TestKills(t *testing.T) {
@@ -46,7 +49,7 @@ func (k *killing) run(kills int) {
 		k.wantNothingTorn()
 		if k.Remount(); k.random.IntN(4) == 0 {
 			time.Sleep(time.Duration(k.random.IntN(200)) * time.Millisecond)
-			k.Kill()
+			k.kill()
 			k.Remount()
 			recoveries++
 		}
@@ -68,7 +71,7 @@ func (k *killing) run(kills int) {
 }
 
 func newKilling(r *rig, seed uint64) *killing {
-	k := &killing{rig: r, random: rand.New(rand.NewPCG(seed, 0))}
+	k := &killing{rig: r, learned: map[string]bool{}, random: rand.New(rand.NewPCG(seed, 0))}
 	r.Env = append(r.Env, "MOUNTFS_LOG=info")
 	r.mount()
 	pool := noise(seed, scaled(24, 90)*mib)
@@ -103,7 +106,7 @@ func (k *killing) killUnderLoad() {
 	eventually(k.t, "the load is under way", func() bool { return begun.Load() > enough || k.t.Failed() })
 	time.Sleep(time.Duration(k.random.IntN(400)) * time.Millisecond)
 	killed.Store(true)
-	k.Kill()
+	k.kill()
 	if working.Wait(); k.t.Failed() {
 		k.t.FailNow()
 	}
@@ -187,19 +190,36 @@ func (k *killing) wantNoLitter() {
 		staged, err := filepath.Glob(k.State + "/data.*")
 		return err == nil && staged == nil
 	})
-	b, isS3 := k.store.(bucket)
-	if !isS3 {
-		k.wantNoUploads()
-		return
+	left := k.uploads()
+	if b, isS3 := k.store.(bucket); isS3 {
+		left = b.uploadIDs(k.t)
+		for _, request := range b.proxy.Requests("UploadPart", "UploadPartCopy") {
+			k.learned[request.Query.Get("uploadId")] = true
+		}
+	} else if large := k.largeWrites(); len(left) > large {
+		k.t.Fatalf("%d files were large enough for an upload, and these are left: %q", large, left)
 	}
-	// An upload that has had a part is one whose id was learned.
-	learned := map[string]bool{}
-	for _, request := range b.proxy.Requests("UploadPart", "UploadPartCopy") {
-		learned[request.Query.Get("uploadId")] = true
-	}
-	left := b.uploadIDs(k.t)
-	if k.unknown = len(left); slices.ContainsFunc(left, func(id string) bool { return learned[id] }) {
+	if k.unknown = len(left); slices.ContainsFunc(left, func(id string) bool { return k.learned[path.Base(id)] }) {
 		k.t.Fatalf("an upload whose id was known is left among %q", k.uploads())
+	}
+}
+
+func (k *killing) largeWrites() (n int) {
+	for _, w := range k.workers {
+		n += w.largeWrites
+	}
+	return n
+}
+
+var hiddenName = regexp.MustCompile(regexp.QuoteMeta(hiddenPrefix) + `[0-9a-f]{32}`)
+
+// kill kills the daemon, and notes the uploads to HDFS that its journal knows.
+func (k *killing) kill() {
+	k.Kill()
+	journal, err := os.ReadFile(filepath.Join(k.State, "journal"))
+	check(k.t, err)
+	for _, id := range hiddenName.FindAll(journal, -1) {
+		k.learned[string(id)] = true
 	}
 }
 

@@ -22,9 +22,10 @@ type worker struct {
 	random      *rand.Rand
 	pool        []byte // of which every file is a piece
 
-	accepted tree
-	doubtful tree // accepted, plus the call that the kill cut short; nil if there was none
-	calls    int
+	accepted    tree
+	doubtful    tree // accepted, plus the call that the kill cut short; nil if there was none
+	calls       int
+	largeWrites int
 	// history has the states that the store may show, of the files written since it was last drained.
 	history []state
 }
@@ -119,6 +120,7 @@ func (w *worker) piece(mayBeLarge bool) []byte {
 	size := 1 + w.random.IntN(1<<(4+w.random.IntN(14)))
 	if mayBeLarge && w.random.IntN(150) == 0 {
 		size = 1 + w.random.IntN(len(w.pool)-1)
+		w.largeWrites++
 	}
 	return w.pool[w.random.IntN(len(w.pool)-size):][:size:size]
 }

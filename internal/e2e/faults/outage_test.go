@@ -1,11 +1,14 @@
 package faults
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -172,4 +175,55 @@ func TestHarmlessSignalsInterruptNothing(t *testing.T) {
 		rename("e", "moved") && unlink("d/f") or die "names: $!";
 		ualarm(0); print $signals > 0'`, "1")
 	r.wantTree(map[string][]byte{"moved/g": append(noise(1, 2*mib), '!')})
+}
+
+func TestAnUploadThatIsDamagedOnItsWayIsSentAgain(t *testing.T) {
+	r, proxy := onS3(t)
+	want := map[string][]byte{"small": r.local("small", 1000), "big": r.local("big", 20*mib)}
+	var damaged sync.Map
+	proxy.Set(testcluster.Faults{Intercept: func(w http.ResponseWriter, req *http.Request, q testcluster.Request, server http.Handler) {
+		if q.Size >= 1000 && req.Method == http.MethodPut {
+			body, _ := io.ReadAll(req.Body) // the server refuses one that is cut short
+			if _, again := damaged.LoadOrStore(req.URL.String(), true); !again && len(body) > 0 {
+				body[len(body)/2]++
+			}
+			req.Body = io.NopCloser(bytes.NewReader(body))
+		}
+		server.ServeHTTP(w, req)
+	}})
+	r.mount()
+	r.Sh(`cp small big $M; mountfs flush $M`)
+	r.wantTree(want)
+}
+
+func TestARequestThatLandsLateUndoesNothing(t *testing.T) {
+	r, proxy := onS3(t)
+	r.put("rewritten", []byte("old"))
+	r.mount()
+	var late sync.Map // by key: sends the first write, which its client has given up, and returns the status
+	proxy.Set(testcluster.Faults{
+		Only: func(q testcluster.Request) bool {
+			_, held := late.Load(q.Key)
+			return q.Op == "PutObject" && q.Size > 0 && !held
+		},
+		Intercept: func(_ http.ResponseWriter, req *http.Request, q testcluster.Request, server http.Handler) {
+			body, _ := io.ReadAll(req.Body) // the server refuses one that is cut short
+			held := req.Clone(t.Context())
+			held.Body = io.NopCloser(bytes.NewReader(body))
+			late.Store(q.Key, func() int {
+				reply := httptest.NewRecorder()
+				server.ServeHTTP(reply, held)
+				return reply.Code
+			})
+			panic(http.ErrAbortHandler)
+		},
+	})
+	r.Sh(`for text in first second; do printf $text | tee $M/new > $M/rewritten; mountfs flush $M; done`)
+	for _, key := range []string{"new", "rewritten"} {
+		send, _ := late.Load(key)
+		if status := send.(func() int)(); status != http.StatusPreconditionFailed {
+			t.Errorf("the late write of %s got %d", key, status)
+		}
+		r.wantText(key, "second")
+	}
 }

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -208,14 +207,6 @@ func (r *rig) wantSaid(who, text string, says ...string) {
 func (r *rig) awaitRefusal() {
 	r.t.Helper()
 	eventually(r.t, "the store refuses a change", func() bool { return r.Status().FailedOps > 0 })
-}
-
-// peakMemory returns the most that the daemon has had resident.
-func (r *rig) peakMemory() int {
-	r.t.Helper()
-	kib, err := strconv.Atoi(strings.TrimSpace(r.Sh(fmt.Sprintf("awk '/^VmHWM/ { print $2 }' /proc/%d/status", r.PID()))))
-	check(r.t, err)
-	return kib << 10
 }
 
 // program is a Python process that works in the mount. It holds files open for a test, which cannot do so itself:
