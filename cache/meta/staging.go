@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"regexp"
 	"strings"
 
 	"github.com/mountfs/mountfs/backend"
@@ -27,6 +28,20 @@ func IsStaging(path string) bool {
 // IsAttempt reports whether path is the directory of one attempt at a task, or lies in one. No other host uses what
 // is there until the task renames it.
 func IsAttempt(path string) bool { return strings.Contains(path, "/_temporary/attempt_") }
+
+var attemptDir = regexp.MustCompile(`(?s)^(?:(.*)/)?_temporary/[^/]+/_temporary/attempt_([^_/]+_[^_/]+)_[^/]+$`)
+
+// JobOf returns the output directory and the id of a job, if path is the directory of an attempt at one of its tasks.
+func JobOf(path string) (output, id string, ok bool) {
+	if !IsAttempt(path) { // which is cheaper
+		return "", "", false
+	}
+	parts := attemptDir.FindStringSubmatch(path)
+	if parts == nil {
+		return "", "", false
+	}
+	return parts[1], parts[2], true
+}
 
 // IsShared reports whether another host's task may be about to put something at path that this one must see.
 func IsShared(path string) bool {

@@ -3,6 +3,7 @@ package vfs
 import (
 	"bytes"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/mountfs/mountfs/backend"
@@ -68,4 +69,28 @@ func (fs *FS) isSideProbe(ctx context.Context, h *handle, path string) (isSide b
 	}
 	err := fs.read(ctx, h, 0, len(sideMagic), func(head []byte) { isSide = bytes.Equal(head, sideMagic) })
 	return err == nil && isSide
+}
+
+// job is one run of a job that commits through _temporary.
+type job struct{ output, id string }
+
+const rememberedJobs = 64
+
+// joinJobLocked forgets what is cached of a job's output, if dir is the first attempt at one of its tasks on this
+// host. Its driver may just have emptied it, and a task that moved its files over what is gone would conflict.
+func (fs *FS) joinJobLocked(dir string) {
+	output, id, isAttempt := meta.JobOf(dir)
+	if !isAttempt || slices.Contains(fs.jobs, job{output, id}) {
+		return
+	}
+	fs.jobs = append(fs.jobs[max(len(fs.jobs)-rememberedJobs, 0):], job{output, id})
+	fs.cfg.Meta.Forget(output)
+	var stale []staleEntry
+	for n := range fs.withinLocked(output) {
+		// With a directory's name the kernel forgets all beneath it.
+		if n.path != output && backend.Parent(n.path) == output && !meta.IsStaging(n.path) {
+			stale = fs.staleLocked(stale, n.path, 0)
+		}
+	}
+	fs.workers.Go(func() { fs.forget(stale) })
 }

@@ -100,6 +100,7 @@ func (fs *FS) Mkdir(ctx context.Context, who Caller, dir NodeID, name string, mo
 	if err != nil {
 		return Attr{}, err
 	}
+	fs.joinJobLocked(n.path)
 	return fs.madeUnlock(ctx, n)
 }
 

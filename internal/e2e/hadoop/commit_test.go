@@ -14,23 +14,25 @@ func forEachAlgorithm(t *testing.T, test func(t *testing.T, algorithm int)) {
 	}
 }
 
+// step takes a step of a job whose output is the directory "out" of a mount.
+func step(t *testing.T, m *testcluster.Mounted, name string, algorithm int, args string) {
+	t.Helper()
+	hadoop(t, "%s %d file://%s/out %s", name, algorithm, m.Dir, args)
+}
+
 // runJob has tasks on both hosts, and one that is never committed. The worker is lost once it has reported.
 func runJob(t *testing.T, algorithm int, driver, worker *testcluster.Mounted) (output tree) {
-	step := func(m *testcluster.Mounted, name, args string) {
-		t.Helper()
-		hadoop(t, "%s %d file://%s/out %s", name, algorithm, m.Dir, args)
-	}
-	step(driver, "setup-job", "")
-	step(driver, "run-task", "0 0 day=1/part-0")
-	step(driver, "run-task", "1 0 part-1")
-	step(driver, "commit-task", "0 0")
+	step(t, driver, "setup-job", algorithm, "")
+	step(t, driver, "run-task", algorithm, "0 0 day=1/part-0")
+	step(t, driver, "run-task", algorithm, "1 0 part-1")
+	step(t, driver, "commit-task", algorithm, "0 0")
 	driver.Sh("ls -lR $M") // now its caches lack the worker's files
-	step(worker, "run-task", "1 1 part-1")
-	step(worker, "run-task", "2 0 day=1/part-2 day=2/part-2")
-	step(worker, "commit-task", "1 1")
-	step(worker, "commit-task", "2 0")
+	step(t, worker, "run-task", algorithm, "1 1 part-1")
+	step(t, worker, "run-task", algorithm, "2 0 day=1/part-2 day=2/part-2")
+	step(t, worker, "commit-task", algorithm, "1 1")
+	step(t, worker, "commit-task", algorithm, "2 0")
 	worker.Kill()
-	step(driver, "commit-job", "")
+	step(t, driver, "commit-job", algorithm, "")
 	output = tree{
 		"out/_SUCCESS": "", "out/day=1/part-0": "day=1/part-0 of attempt 0", "out/part-1": "part-1 of attempt 1",
 		"out/day=1/part-2": "day=1/part-2 of attempt 0", "out/day=2/part-2": "day=2/part-2 of attempt 0",
@@ -55,6 +57,35 @@ func TestAJobOnTwoHostsCommitsWholeOnHDFS(t *testing.T) {
 		d := testcluster.NewHDFSDir(t)
 		driver, worker := testcluster.Mount(t, d.URL, "--ttl", "1h"), testcluster.Mount(t, d.URL, "--ttl", "1h")
 		runJob(t, algorithm, driver, worker).check(t, "HDFS", inHDFS(t, d))
+	})
+}
+
+// Each job finds the worker's caches full of directories and files that the driver has since removed.
+func TestOneJobAfterAnotherInTheSamePlace(t *testing.T) {
+	run := func(t *testing.T, url string, stored func() tree) {
+		forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+			driver, worker := testcluster.Mount(t, url, "--ttl", "1h"), testcluster.Mount(t, url, "--ttl", "1h")
+			for i, before := range []string{"rm -rf $M/out", "rm -r $M/out", "true"} {
+				driver.Sh(before)
+				attempt := fmt.Sprint("0 ", i)
+				step(t, driver, "setup-job", algorithm, "")
+				step(t, worker, "run-task", algorithm, attempt+" part-0 day=1/part-0")
+				step(t, worker, "commit-task", algorithm, attempt)
+				step(t, driver, "commit-job", algorithm, "")
+				tree{
+					"out/_SUCCESS": "", "out/part-0": fmt.Sprint("part-0 of attempt ", i),
+					"out/day=1/part-0": fmt.Sprint("day=1/part-0 of attempt ", i),
+				}.check(t, fmt.Sprint("after job ", i, " the store"), stored())
+			}
+		})
+	}
+	t.Run("S3", func(t *testing.T) {
+		b := testcluster.NewBucket(t)
+		run(t, b.URL, func() tree { return inBucket(b, "") })
+	})
+	t.Run("HDFS", func(t *testing.T) {
+		d := testcluster.NewHDFSDir(t)
+		run(t, d.URL, func() tree { return inHDFS(t, d) })
 	})
 }
 

@@ -177,3 +177,16 @@ func TestAUsersFileThatLooksLikeASideFileIsStored(t *testing.T) {
 	h.Flush()
 	tree{"f": "data", ".f.crc": "mine", ".g.crc": "crc\x00alone", "h": "data", ".h.crc": "cafe"}.check(t, "the bucket", inBucket(b, ""))
 }
+
+// distcp refuses a copy whose checksum differs from its source's.
+func TestAFileWrittenThroughAMountHasHadoopsChecksum(t *testing.T) {
+	d, in := testcluster.NewHDFSDir(t), sample(t).writeTo(t, t.TempDir())+"/sub/large"
+	hadoop(t, "fs -put %s %s/theirs", in, d.URL)
+	m := testcluster.Mount(t, d.URL)
+	m.Sh("cp " + in + " $M/ours")
+	m.Flush()
+	ours, theirs := hadoop(t, "fs -checksum %s/ours", d.URL), hadoop(t, "fs -checksum %s/theirs", d.URL)
+	if !strings.Contains(ours, "CRC32C") || strings.Replace(ours, "/ours", "/theirs", 1) != theirs {
+		t.Errorf("the checksums are\n%s%s", ours, theirs)
+	}
+}

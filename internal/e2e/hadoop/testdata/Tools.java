@@ -22,6 +22,8 @@ import org.apache.hadoop.util.ToolRunner;
  * with a NUL and its exit status.
  */
 public class Tools {
+  static int jobs; // set up so far
+
   public static void main(String[] unused) throws Exception {
     BufferedReader commands = new BufferedReader(new InputStreamReader(System.in));
     for (String line; (line = commands.readLine()) != null; ) {
@@ -64,8 +66,9 @@ public class Tools {
   /** Takes a step of a job. The arguments are ALGORITHM OUTPUT, and for a task TASK ATTEMPT FILE... */
   static void commit(Configuration conf, String step, String[] args) throws Exception {
     conf.set(FileOutputCommitter.FILEOUTPUTCOMMITTER_ALGORITHM_VERSION, args[0]);
+    jobs += step.equals("setup-job") ? 1 : 0;
     String attempt = args.length > 2 ? args[2] + "_" + args[3] : "0_0";
-    TaskAttemptContext context = new TaskAttemptContextImpl(conf, TaskAttemptID.forName("attempt_1_0001_m_" + attempt));
+    TaskAttemptContext context = new TaskAttemptContextImpl(conf, TaskAttemptID.forName("attempt_1_" + jobs + "_m_" + attempt));
     FileOutputCommitter committer = new FileOutputCommitter(new Path(args[1]), context);
     switch (step) {
       case "setup-job" -> committer.setupJob(context);
