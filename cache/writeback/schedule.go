@@ -12,7 +12,7 @@ import (
 
 // An op waits a little before it starts, so that the calls that follow can fold into it.
 const (
-	quiet          = 50 * time.Millisecond
+	quiet          = 20 * time.Millisecond
 	quietDelete    = 100 * time.Millisecond // mv and tar unlink a file just before they make it again
 	quietTemporary = 2 * time.Second        // for a name that is about to be renamed
 	quietKeep      = time.Second            // rm -r removes the directory next

@@ -82,7 +82,8 @@ func (m *TreeMove) list(ctx context.Context, open []*File) error {
 	m.entries = map[string]View{}
 	opaque := map[string]bool{} // nothing that the store has beneath these counts
 	q.mu.Lock()
-	for _, o := range q.within(m.from) {
+	queued := q.within(m.from)
+	for _, o := range queued {
 		if _, known := m.entries[o.path]; !known && o.action == keep {
 			m.entries[o.path] = impliedDir(o.path)
 		}
@@ -116,7 +117,20 @@ func (m *TreeMove) list(ctx context.Context, open []*File) error {
 	if _, known := m.entries[m.from]; !known {
 		m.entries[m.from] = impliedDir(m.from)
 	}
+	if len(queued) == 0 && q.store.Caps(m.from).Flat { // or a mark may be on its way
+		m.describeImplied()
+	}
 	return m.fit(ctx)
+}
+
+// describeImplied spares a request for the attributes of each directory that was listed without an object.
+func (m *TreeMove) describeImplied() {
+	for path, v := range m.entries {
+		if v.Kind == backend.Dir && v.Attrs == nil && !v.rev.entry().Keyed {
+			v.Attrs = new(backend.Attrs)
+			m.entries[path] = v
+		}
+	}
 }
 
 func viewOf(r *rev) View {
@@ -140,7 +154,7 @@ func (m *TreeMove) listStore(ctx context.Context, opaque map[string]bool) error 
 		_, queued := m.entries[path]
 		return queued
 	}
-	for e, err := range listing.Tree(ctx, m.q.store, m.from) {
+	for e, err := range listing.Entries(ctx, m.q.store, m.from, true) {
 		switch {
 		case err != nil:
 			return err
