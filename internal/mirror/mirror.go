@@ -84,6 +84,8 @@ func New(ctx context.Context, c Config) (*Mirror, error) {
 // ErrNoSource means that Config.Only names or matches nothing.
 var ErrNoSource = errors.New("no such file or directory")
 
+var errEmptySource = errors.New("the source is empty of files, so --delete would delete all of the destination's: check the source")
+
 // IsGlob reports whether path has any of the characters that make a pattern.
 func IsGlob(path string) bool { return strings.ContainsAny(path, "*?[{") }
 
@@ -151,7 +153,7 @@ func (m *Mirror) checkSource(ctx context.Context) error {
 		return err
 	}
 	if m.Delete && !holdsAny(first) {
-		return errors.New("the source is empty, so --delete would delete all of the destination: check the source")
+		return errEmptySource
 	}
 	for _, item := range first.Items {
 		if err := m.checkName(item.Path); err != nil && m.filter.judge(item.Path, item.Kind) == chosen {

@@ -204,6 +204,17 @@ func TestAClosedDirectoryHoldsUpOnlyDeletions(t *testing.T) {
 	}
 }
 
+func TestASourceWithoutFilesDeletesNothing(t *testing.T) {
+	eachPair(t, func(r *rig) {
+		r.fill(r.src, "_temporary/0/part", "hollow/")
+		r.fill(r.dst, "out/hollow/f")
+		r.Delete, r.Exclude = true, []string{"_temporary/"}
+		if c, err := r.try(); !errors.Is(err, errEmptySource) || c.Deleted > 0 {
+			r.Errorf("%+v, %v", c, err)
+		}
+	})
+}
+
 func TestMoreDeletionsThanAreRemembered(t *testing.T) {
 	eachPair(t, func(r *rig) {
 		r.fill(r.src, sample...)

@@ -43,6 +43,7 @@ type pass struct {
 	markers  []*task
 	extras   extras
 	matched  bool // the source has something that was chosen
+	anyFile  bool // and not only directories
 	disorder bool // a listing was out of order, so an entry may have missed its twin
 
 	outages atomic.Int64
@@ -109,6 +110,8 @@ func (p *pass) copyFiles() {
 		p.stop(err)
 	case p.Only != "" && !p.matched && p.Files == nil:
 		p.stop(ErrNoSource)
+	case p.Delete && !p.anyFile && len(p.extras.files) > 0: // as when a failed job has left only its directories
+		p.stop(errEmptySource)
 	case p.takesAll() && !p.destUsed:
 		p.dirs <- p.stack[0]
 	}
@@ -126,7 +129,7 @@ func (p *pass) visit(found pair) error {
 		verdict = chosen // an output, or a directory that one needs
 	}
 	if found.src != nil && verdict == chosen {
-		p.matched = true
+		p.matched, p.anyFile = true, p.anyFile || e.Kind != backend.Dir
 		if err := p.checkName(e.Path); err != nil {
 			return err
 		}
