@@ -3,7 +3,6 @@ package vfs
 import (
 	"bytes"
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/mountfs/mountfs/backend"
@@ -56,6 +55,7 @@ func (fs *FS) dropIfSide(ctx context.Context, who Caller, h *handle, head []byte
 		sibling.node.published.Store(true)
 		sibling.committer.Store(fs.kernel.Process(who.Thread))
 		sibling.commits.Store(true)
+		fs.taskWrote()
 	}
 	if err := fs.unlink(ctx, h.node, writeback.Permit{}); err != nil {
 		fs.log.Warn("Hadoop's checksum file is stored like any other", "path", path, "error", err)
@@ -69,28 +69,4 @@ func (fs *FS) isSideProbe(ctx context.Context, h *handle, path string) (isSide b
 	}
 	err := fs.read(ctx, h, 0, len(sideMagic), func(head []byte) { isSide = bytes.Equal(head, sideMagic) })
 	return err == nil && isSide
-}
-
-// job is one run of a job that commits through _temporary.
-type job struct{ output, id string }
-
-const rememberedJobs = 64
-
-// joinJobLocked forgets what is cached of a job's output, if dir is the first attempt at one of its tasks on this
-// host. Its driver may just have emptied it, and a task that moved its files over what is gone would conflict.
-func (fs *FS) joinJobLocked(dir string) {
-	output, id, isAttempt := meta.JobOf(dir)
-	if !isAttempt || slices.Contains(fs.jobs, job{output, id}) {
-		return
-	}
-	fs.jobs = append(fs.jobs[max(len(fs.jobs)-rememberedJobs, 0):], job{output, id})
-	fs.cfg.Meta.Forget(output)
-	var stale []staleEntry
-	for n := range fs.withinLocked(output) {
-		// With a directory's name the kernel forgets all beneath it.
-		if n.path != output && backend.Parent(n.path) == output && !meta.IsStaging(n.path) {
-			stale = fs.staleLocked(stale, n.path, 0)
-		}
-	}
-	fs.workers.Go(func() { fs.forget(stale) })
 }

@@ -27,11 +27,16 @@ const rootPatience = 2 * time.Second
 
 // Lookup finds name in dir. Unless Attr.Node is 0, the caller must Forget the node in the end.
 func (fs *FS) Lookup(ctx context.Context, dir NodeID, name string) (Attr, error) {
-	p, _, err := fs.place(dir, name)
+	p, path, err := fs.place(dir, name)
 	if err != nil {
 		return Attr{}, err
 	}
 	n, valid, err := fs.resolve(ctx, p)
+	if err == nil && n == nil && fs.doubtsLocked(path) {
+		fs.mu.Unlock()
+		fs.cfg.Meta.Forget(path)
+		n, valid, err = fs.resolve(ctx, p)
+	}
 	if err != nil {
 		return Attr{}, err
 	}

@@ -55,6 +55,9 @@ func (fs *FS) Rename(ctx context.Context, who Caller, dir NodeID, name string, n
 	from.node.touch()
 	to.node.touch()
 
+	if meta.IsAttempt(fromPath) {
+		fs.taskWrote()
+	}
 	// A task that renames its output is about to tell other hosts that it is done.
 	if fs.cfg.WriteThrough || meta.IsStaging(fromPath) || r.source.published.Load() {
 		r.source.file.Firm()

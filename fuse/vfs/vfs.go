@@ -81,7 +81,7 @@ type FS struct {
 	byPath   btree.Map[string, *node]
 	writers  map[*handle]struct{}
 	frozen   []*freeze
-	jobs     []job // the latest that have run a task here
+	tasks    tasks
 	trimming bool
 	sealing  bool // a goroutine seals the logs
 }

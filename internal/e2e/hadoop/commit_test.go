@@ -89,6 +89,30 @@ func TestOneJobAfterAnotherInTheSamePlace(t *testing.T) {
 	})
 }
 
+// Spark reads a table on the hosts that have just written it, and tells them the names.
+func TestAWorkerReadsWhatOtherTasksHaveJustWritten(t *testing.T) {
+	hosts := func(t *testing.T) (driver, worker *testcluster.Mounted) {
+		b := testcluster.NewBucket(t)
+		return testcluster.Mount(t, b.URL, "--ttl", "1h"), testcluster.Mount(t, b.URL, "--ttl", "1h")
+	}
+	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+		driver, worker := hosts(t)
+		step(t, driver, "setup-job", algorithm, "")
+		step(t, worker, "run-task", algorithm, "0 0 day=1/part-0")
+		step(t, worker, "commit-task", algorithm, "0 0")
+		step(t, driver, "run-task", algorithm, "1 0 part-1 day=1/part-1 day=2/part-1")
+		step(t, driver, "commit-task", algorithm, "1 0")
+		step(t, driver, "commit-job", algorithm, "")
+		worker.Sh("cd $M/out && cat part-1 day=1/part-0 day=1/part-1 day=2/part-1")
+	})
+	t.Run("final names", func(t *testing.T) {
+		driver, worker := hosts(t)
+		hadoop(t, "create file://%s/data/first rows", worker.Dir)
+		hadoop(t, "create file://%s/data/second rows", driver.Dir)
+		worker.Sh("cat $M/data/second")
+	})
+}
+
 func TestATaskStoresItsFileOnceAndAsksLittle(t *testing.T) {
 	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
 		h := newHost(t, testcluster.NewBucket(t), "--ttl", "1h")
