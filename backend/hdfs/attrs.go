@@ -118,8 +118,9 @@ func (s *Store) changes(c *client, path string, st *status, attrs *backend.Attrs
 	if owner, group := s.owners.change(st, attrs, isNew); owner != "" || group != "" {
 		steps = append(steps, func() error {
 			err := c.Chown(path, owner, group)
-			if isNew && errors.Is(err, fs.ErrPermission) {
-				return nil // as on any file system, what a user writes is theirs
+			// What a user writes is theirs. And `cp -a` asks for this process's group, which the cluster may not know.
+			if errors.Is(err, fs.ErrPermission) && (isNew || owner == "" && attrs.GID == s.owners.groups.own) {
+				return nil
 			}
 			if owner != "" {
 				st.Owner = &owner

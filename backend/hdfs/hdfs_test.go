@@ -265,9 +265,12 @@ func ownerOf(t *testing.T, dir *testcluster.HDFSDir, name string) string {
 
 func TestReadOnlyFileTakesAttributes(t *testing.T) {
 	t.Parallel()
-	s := asGuest(t, testcluster.NewHDFSDir(t))
+	dir := testcluster.NewHDFSDir(t)
+	must(t, dir.Client.Chown(dir.Path, "", "daemon")) // a group that this host knows, and the guest is not in
+	s := asGuest(t, dir)
 	attrs := backend.Attrs{
-		Has: backend.FieldMode | backend.FieldMtime, Mode: 0o444, Mtime: time.UnixMilli(1001), Xattrs: map[string][]byte{"user.empty": {}},
+		Has: backend.AllFields, UID: uint32(os.Getuid()), GID: uint32(os.Getgid()),
+		Mode: 0o444, Mtime: time.UnixMilli(1001), Xattrs: map[string][]byte{"user.empty": {}},
 	}
 	e, err := s.Put(t.Context(), backend.Target{Path: "f", If: backend.Absent(), Attrs: &attrs}, storetest.Body(nil))
 	must(t, err)
