@@ -185,7 +185,7 @@ func (f *File) localise(ctx context.Context) error {
 		f.mu.Unlock()
 		return nil
 	}
-	base := f.rev
+	base, path := f.rev, f.path
 	f.mu.Unlock()
 
 	if err := f.q.fetching.Acquire(ctx, limit); err != nil {
@@ -205,6 +205,9 @@ func (f *File) localise(ctx context.Context) error {
 			d.extents.cut(0, maxOffset)
 		}
 	})
+	if errors.Is(err, backend.ErrChanged) {
+		f.q.meta.Forget(path) // so that opening it again helps
+	}
 	return cmp.Or(err, staged)
 }
 

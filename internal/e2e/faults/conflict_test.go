@@ -231,15 +231,10 @@ func TestTwoHostsAppendToOneFile(t *testing.T) {
 		other.mount()
 		r.Sh(`cat $M/log`)
 		other.Sh(`printf +theirs >> $M/log; mountfs flush $M`)
-		// It may notice at once, and then its line follows theirs.
-		ended := r.Try(`printf +ours >> $M/log; mountfs flush $M`)
-		want := "log=old+theirs+ours"
-		if ended.Code != 0 {
-			want = "log=old+theirs ours:log=old+ours"
-		}
-		if got := r.contents(); got != want {
-			t.Errorf("the store has %s, want %s\n%s", got, want, ended.Stderr)
-		}
+		r.fails(`printf +ours >> $M/log`, "Stale file handle")
+		eventually(t, "the kernel releases the file", func() bool { return len(r.Status().Open) == 0 })
+		r.Sh(`printf +ours >> $M/log; mountfs flush $M`)
+		r.wantTree(map[string][]byte{"log": []byte("old+theirs+ours")})
 	})
 }
 

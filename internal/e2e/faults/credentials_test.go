@@ -49,6 +49,7 @@ func (r *rig) uploadAcrossRotation(proxy *testcluster.Proxy, current *atomic.Int
 	if r.wantStored("big", data); current.Load() != 2 {
 		r.t.Errorf("the keys were rotated %d times", current.Load())
 	}
+	r.Kill() // or a file may go while it is searched
 	if found := r.Try(`grep -r hush-hush state cache log`); found.Code != 1 {
 		r.t.Errorf("the secret key is on disk: %s%s", found.Stdout, found.Stderr)
 	}

@@ -163,7 +163,7 @@ func (k *killing) read(dir string) tree {
 
 // wantAllStored drains the queue, and checks that the store has what was accepted and nothing else.
 func (k *killing) wantAllStored() {
-	k.Flush()
+	k.Sh(`mountfs flush --timeout 170s $M`) // the NameNode keeps the lease of a killed append for a minute
 	want, stored := tree{}, tree{}
 	for _, w := range k.workers {
 		maps.Copy(want, w.accepted)
