@@ -6,6 +6,7 @@ import (
 
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/cache/meta"
+	"github.com/mountfs/mountfs/cache/writeback"
 )
 
 // The hosts of a job tell each other of files much sooner than the TTL allows for. So a host that runs a task
@@ -50,6 +51,18 @@ func (fs *FS) joinJobLocked(dir string) {
 		}
 	}
 	fs.workers.Go(func() { fs.forget(stale) })
+}
+
+// attemptDirsAbove returns the directories above path that belong to an attempt at a task.
+func (fs *FS) attemptDirsAbove(path string) (dirs []*writeback.File) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	for dir := backend.Parent(path); meta.IsAttempt(dir); dir = backend.Parent(dir) {
+		if n := fs.atLocked(dir); n != nil {
+			dirs = append(dirs, n.file)
+		}
+	}
+	return dirs
 }
 
 func (fs *FS) taskWrote() {

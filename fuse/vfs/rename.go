@@ -1,9 +1,12 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/cache/meta"
@@ -61,7 +64,11 @@ func (fs *FS) Rename(ctx context.Context, who Caller, dir NodeID, name string, n
 	// A task that renames its output is about to tell other hosts that it is done.
 	if fs.cfg.WriteThrough || meta.IsStaging(fromPath) || r.source.published.Load() {
 		r.source.file.Firm()
-		err = fs.queue.WaitBeneath(ctx, toPath)
+		var waits errgroup.Group
+		for _, dir := range fs.attemptDirsAbove(fromPath) { // made later, they would outlive the driver's cleanup
+			waits.Go(func() error { return dir.Wait(ctx) })
+		}
+		err = cmp.Or(fs.queue.WaitBeneath(ctx, toPath), waits.Wait())
 		// A driver moves one file after another, and nobody looks again at where they were.
 		if err == nil && (fs.cfg.WriteThrough || !meta.IsCommitted(fromPath)) {
 			err = fs.queue.WaitBeneath(ctx, fromPath)

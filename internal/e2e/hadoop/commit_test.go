@@ -129,6 +129,23 @@ func TestATaskStoresItsFileOnceAndAsksLittle(t *testing.T) {
 	})
 }
 
+// What reaches _temporary after the driver has removed it stays for ever.
+func TestATaskLeavesNothingQueuedForTheStagingDirectory(t *testing.T) {
+	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
+		h := newHost(t, testcluster.NewBucket(t))
+		step(t, h.Mounted, "setup-job", algorithm, "")
+		step(t, h.Mounted, "run-task", algorithm, "0 0 day=1/part-0")
+		step(t, h.Mounted, "commit-task", algorithm, "0 0")
+		h.proxy.Forget()
+		h.Flush()
+		for _, r := range h.proxy.Requests("PutObject", "CopyObject") {
+			if strings.Contains(r.Key, "_temporary") {
+				t.Errorf("%s was stored after the task's commit", r.Key)
+			}
+		}
+	})
+}
+
 func TestATaskFailsIfItsOutputIsRefused(t *testing.T) {
 	forEachAlgorithm(t, func(t *testing.T, algorithm int) {
 		b := testcluster.NewBucket(t)
