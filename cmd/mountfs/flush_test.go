@@ -67,7 +67,8 @@ func TestAConflictFailsOneFlush(t *testing.T) {
 	r.eventually("there is a conflict", func() bool { return r.Status().ConflictCount == 1 })
 	var fields map[string]any
 	if err := json.Unmarshal([]byte(r.Sh("mountfs status $M --json")), &fields); err != nil ||
-		fields["conflicts"] != 1.0 || fields["failed_ops"] != 0.0 || fields["pending_ops"] == nil || fields["pending_bytes"] == nil {
+		fields["conflicts"] != 1.0 || fields["failed_ops"] != 0.0 || fields["pending_ops"] == nil || fields["pending_bytes"] == nil ||
+		fields["failed"] == nil || fields["open_files"] == nil {
 		t.Errorf("status is %v, %v", fields, err)
 	}
 	saved := r.Status().Conflicts[0].SavedAs

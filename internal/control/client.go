@@ -40,7 +40,10 @@ func DialState(ctx context.Context, dir string) (*Client, error) {
 // Status returns the daemon's state, as far as the caller may see it.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	r, err := c.ask(ctx, request{Verb: verbStatus})
-	return r.Status, err
+	s := r.Status
+	// gob makes an empty list nil, which JSON would print as null.
+	s.Failed, s.Conflicts, s.Open = append([]Change{}, s.Failed...), append([]Conflict{}, s.Conflicts...), append([]OpenFile{}, s.Open...)
+	return s, err
 }
 
 // Flush waits until all that was accepted under path is stored, or says what is not.
