@@ -76,31 +76,37 @@ func startCluster(t *testing.T, env []string, settings ...string) *cluster {
 	replies, err := cmd.StdoutPipe()
 	must(t, err)
 	c.replies, c.log = bufio.NewScanner(replies), serve(t, cmd)
-	c.reply(t, "start")
+	_, err = c.reply("start")
+	must(t, err)
 	return c
 }
 
 // do gives a command, and returns what it printed.
 func (c *cluster) do(t *testing.T, words ...string) string {
 	t.Helper()
-	_, err := fmt.Fprintln(c.commands, strings.Join(words, "\t"))
+	output, err := c.ask(words...)
 	must(t, err)
-	return c.reply(t, strings.Join(words, " "))
+	return output
 }
 
-func (c *cluster) reply(t *testing.T, command string) string {
-	t.Helper()
+func (c *cluster) ask(words ...string) (string, error) {
+	if _, err := fmt.Fprintln(c.commands, strings.Join(words, "\t")); err != nil {
+		return "", err
+	}
+	return c.reply(strings.Join(words, " "))
+}
+
+func (c *cluster) reply(command string) (string, error) {
 	var output strings.Builder
 	for c.replies.Scan() {
 		if c.replies.Text() == "done: 0" {
-			return output.String()
+			return output.String(), nil
 		}
 		if fmt.Fprintln(&output, c.replies.Text()); strings.HasPrefix(c.replies.Text(), "done: ") {
 			break
 		}
 	}
-	t.Fatalf("%s failed: %s\n%s", command, &output, tail(c.log))
-	return ""
+	return "", fmt.Errorf("%s failed: %s\n%s", command, &output, tail(c.log))
 }
 
 // failOver stops the active NameNode, puts the other in its place, and brings the first back as a standby.
@@ -116,7 +122,10 @@ func (c *cluster) restartNameNode(t *testing.T) {
 	for _, command := range []string{"stop-namenode", "start-namenode", "activate"} {
 		c.do(t, command)
 	}
-	c.do(t, "dfsadmin", "-safemode", "wait")
+	eventually(t, func() error { // Hadoop's client may first use its connection to the old one
+		_, err := c.ask("dfsadmin", "-safemode", "wait")
+		return err
+	})
 }
 
 // mkdir makes a directory for the test that anyone may write to.

@@ -20,9 +20,7 @@ import (
 // build returns a PATH that has mountfs in it.
 func build(t *testing.T) string {
 	t.Helper()
-	dir := t.TempDir()
-	sh(t, []string{"CGO_ENABLED=0"}, "go build -o "+dir+" github.com/mountfs/mountfs/cmd/mountfs")
-	return "PATH=" + dir + ":" + os.Getenv("PATH")
+	return "PATH=" + filepath.Dir(testcluster.Binary(t)) + ":" + os.Getenv("PATH")
 }
 
 // mount is a directory of a cluster at $H. Its scripts run in a scratch folder, where f holds the bytes of large.
@@ -55,6 +53,13 @@ func (m *mount) start(t *testing.T) {
 		_, err := m.try("mountfs status $H && mountpoint $H && ls $H")
 		return err
 	})
+}
+
+// remount starts afresh, so that the mount shows only what is stored.
+func (m *mount) remount(t *testing.T) {
+	t.Helper()
+	m.sh(t, "mountfs unmount $H --timeout 2m && rm -r state cache")
+	m.start(t)
 }
 
 func (m *mount) try(script string) (string, error) { return shell(m.env, "cd "+m.scratch+"\n"+script) }
@@ -118,6 +123,7 @@ func TestMount(t *testing.T) {
 		{"EncryptionZone", copyEncrypted},
 		{"OpenFile", catOpenFile},
 		{"Quota", copyPastQuota},
+		{"OrdinaryUser", actAsOrdinaryUser},
 		{"Idle", listAfterIdling},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, c) })
@@ -177,8 +183,9 @@ func copyWithLateReports(t *testing.T, c *cluster) {
 }
 
 func appendAcrossKill(t *testing.T, c *cluster) {
-	m := c.mount(t, nil, "--bandwidth=4MB")
-	m.sh(t, "for i in $(seq 500); do echo $i >>$H/log; done; mountfs flush $H; cat f >>$H/log")
+	m := c.mount(t, nil, "--bandwidth=1MB")
+	c.do(t, "fs", "-put", m.scratch+"/f", m.root+"/log") // a small file would be rewritten, without a lease on it
+	m.sh(t, "sleep 1.5; for i in $(seq 500); do echo $i >>$H/log; done; mountfs flush $H; cat f >>$H/log")
 	eventually(t, func() error {
 		if open := c.do(t, "dfsadmin", "-listOpenFiles", "-path", m.root); !strings.Contains(open, "/log") {
 			return fmt.Errorf("the log is not being appended to: %s", open)
@@ -188,9 +195,10 @@ func appendAcrossKill(t *testing.T, c *cluster) {
 	time.Sleep(time.Second)
 	must(t, m.daemon.Process.Kill())
 	m.awaits(t, "! stat -f $H")
+	m.args = m.args[:len(m.args)-1]
 	m.start(t)
-	m.sh(t, "echo last >>$H/log; mountfs flush $H --timeout 3m; cmp $H/log <(seq 500; cat f; echo last)")
-	c.holds(t, m.root+"/log", slices.Concat([]byte(m.sh(t, "seq 500")), large, []byte("last\n")))
+	m.sh(t, "echo last >>$H/log; mountfs flush $H --timeout 3m; cmp $H/log <(cat f; seq 500; cat f; echo last)")
+	c.holds(t, m.root+"/log", slices.Concat(large, []byte(m.sh(t, "seq 500")), large, []byte("last\n")))
 	c.isClean(t, m.root)
 }
 
@@ -198,21 +206,19 @@ func appendAcrossKill(t *testing.T, c *cluster) {
 func mountWithBucket(t *testing.T, c *cluster) *mount {
 	t.Helper()
 	m := c.mount(t, nil)
-	m.sh(t, "mountfs unmount $H && rm -r state")
 	m.args = slices.Concat([]string{"s3=" + testcluster.NewBucket(t).URL, "hdfs=" + m.args[0]}, m.args[1:])
-	m.start(t)
+	m.remount(t)
 	return m
 }
 
 func copyStriped(t *testing.T, c *cluster) {
 	c.putStriped(t, c.mkdir(t))
 	m := mountWithBucket(t, c)
-	m.sh(t, `cmp f $H/hdfs/f; cp $H/hdfs/f $H/s3/; cp f $H/hdfs/g; echo more >>$H/hdfs/f
-		mountfs unmount $H; rm -r cache`)
+	m.sh(t, "cmp f $H/hdfs/f; cp $H/hdfs/f $H/s3/; cp f $H/hdfs/g; echo more >>$H/hdfs/f")
+	m.remount(t)
 	c.holds(t, m.root+"/g", large)
 	c.holds(t, m.root+"/f", slices.Concat(large, []byte("more\n")))
 	c.isClean(t, m.root)
-	m.start(t)
 	m.sh(t, "cmp f $H/s3/f")
 }
 
@@ -222,11 +228,10 @@ func copyEncrypted(t *testing.T, c *cluster) {
 	c.do(t, "crypto", "-createZone", "-keyName", "zone", "-path", zone)
 	c.do(t, "fs", "-put", local(t, large), zone+"/f")
 	m := mountWithBucket(t, c)
-	m.sh(t, `cp $H/hdfs/zone/f $H/s3/; cp f $H/hdfs/zone/g; mountfs flush $H
-		mv $H/hdfs/zone/f $H/hdfs/moved; mountfs unmount $H --timeout 1m; rm -r cache`)
+	m.sh(t, "cp $H/hdfs/zone/f $H/s3/; cp f $H/hdfs/zone/g; mv $H/hdfs/zone/f $H/hdfs/moved")
+	m.remount(t)
 	c.holds(t, zone+"/g", large)
 	c.holds(t, m.root+"/moved", large)
-	m.start(t)
 	m.sh(t, "cmp f $H/s3/f; test ! -e $H/hdfs/zone/f")
 }
 
@@ -255,6 +260,24 @@ func copyPastQuota(t *testing.T, c *cluster) {
 	m.awaits(t, "mountfs queue retry $H; mountfs flush $H")
 	c.holds(t, m.root+"/f", large)
 	c.isClean(t, m.root)
+}
+
+// actAsOrdinaryUser works among owners that this host knows, and that the user could not give a file to.
+func actAsOrdinaryUser(t *testing.T, c *cluster) {
+	root := c.mkdir(t)
+	c.do(t, "fs", "-touchz", root+"/theirs")
+	c.do(t, "fs", "-chown", "-R", "daemon:daemon", root)
+	m := c.mount(t, nil, "--hdfs-user=etl")
+	m.sh(t, `mkdir -p tree/d && cp f tree/d/ && chmod 444 tree/d/f && chmod 555 tree/d
+		cp -a tree $H/; cp f $H/ours; mountfs flush $H --timeout 1m; sleep 1.5
+		chmod 600 $H/ours; touch $H/ours; mv $H/ours $H/kept; mv $H/theirs $H/moved; mountfs flush $H --timeout 1m`)
+	m.refuses(t, "chown daemon $H/kept", "not permitted")
+	m.refuses(t, "ln -s kept $H/link", "not permitted")
+	m.refuses(t, "touch $H/12:00", "Invalid argument")
+	got := c.do(t, "fs", "-stat", "%u:%g %a", root+"/kept", root+"/moved", root+"/tree/d", root+"/tree/d/f")
+	if want := "etl:daemon 600\ndaemon:daemon 644\netl:daemon 555\netl:daemon 444\n"; got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
 }
 
 func listAfterIdling(t *testing.T, c *cluster) {

@@ -36,6 +36,7 @@ public class Cluster {
     for (int i = 1; i < args.length; i++) {
       client.set(args[i].split("=", 2)[0], args[i].split("=", 2)[1]);
     }
+    client.set("dfs.client.failover.proxy.provider.pair", "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider");
     Configuration server = withDefaults();
     server.set("dfs.heartbeat.interval", "1");
     server.set("dfs.blocksize", "4m");
@@ -53,7 +54,6 @@ public class Cluster {
     client.set("fs.defaultFS", "hdfs://pair");
     client.set("dfs.nameservices", "pair");
     client.set("dfs.ha.namenodes.pair", "nn0,nn1");
-    client.set("dfs.client.failover.proxy.provider.pair", "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider");
     for (int i = 0; i < 2; i++) {
       client.set("dfs.namenode.rpc-address.pair.nn" + i, "localhost:" + cluster.getNameNodePort(i));
       client.set("dfs.namenode.http-address.pair.nn" + i, "localhost:" + cluster.getNameNode(i).getHttpAddress().getPort());
