@@ -33,7 +33,7 @@ func start(script string, env []string) *process {
 	p := &process{cmd: exec.Command("bash", "-e", "-o", "pipefail", "-c", script), done: make(chan struct{})}
 	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = env, &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	p.cmd.WaitDelay = time.Second
+	p.cmd.WaitDelay = 10 * time.Second
 	if p.err = p.cmd.Start(); p.err != nil {
 		close(p.done)
 		return p

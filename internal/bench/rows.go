@@ -40,8 +40,8 @@ const (
 	copyTree = `cp -r "$SRC/data" "$DST/"`
 	syncTree = `rsync -a "$SRC/data" "$DST/"`
 	// sizesAndNames reduces a long listing to what every tool must agree on.
-	sizesAndNames = ` | awk '/^-/ { sub(".*/", "", $NF); print $5, $NF }' | sort | cksum`
-	listLong      = `ls -lR "$SRC/data"` + sizesAndNames
+	sizesAndNames = `awk '/^-/ { sub(".*/", "", $NF); print $5, $NF }' | sort | cksum`
+	listLong      = `ls -lR "$SRC/data" | ` + sizesAndNames
 
 	// tar exits with 1 if the time of a directory changes under it, which does no harm.
 	readTree     = `{ tar -C "$SRC" --sort=name -c data || [ $? = 1 ]; } | tar -xO | cksum`
@@ -107,7 +107,7 @@ var groups = []group{
 		{name: "git", title: "git status of 100 files", from: onS3, given: files(100, 4*kib, nested(10)), prepare: makeRepository, script: gitStatus},
 		{name: "long-prefix", title: "ls -l of 10,000 keys with one long prefix", from: onS3, given: files(10_000, 50, prefixed), script: listLong},
 		{name: "timestamps", title: "ls -l of 10,000 keys that end in a time", from: onS3, given: files(10_000, 50, stamped), script: listLong},
-		{name: "own-list", title: "ls -lR of 500 files that the tool wrote", from: onDisk, to: onS3, given: ownTree, before: copyTree, script: `ls -lR "$DST/data"` + sizesAndNames},
+		{name: "own-list", title: "ls -lR of 500 files that the tool wrote", from: onDisk, to: onS3, given: ownTree, before: copyTree, script: `ls -lR "$DST/data" | ` + sizesAndNames},
 		{name: "own-rsync", title: "second rsync -a of 500 files", from: onDisk, to: onS3, given: ownTree, before: syncTree, script: syncTree},
 	}},
 	{name: "hdfs", title: "Mounts of HDFS", tools: []string{"mountfs", "rclone", "hadoop"}, patience: 3, rows: []row{

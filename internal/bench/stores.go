@@ -50,8 +50,10 @@ func verify(s store, want tree) error {
 		buffer := make([]byte, min(len(data), mib))
 		for len(data) > 0 {
 			n, err := io.ReadFull(file, buffer[:min(len(data), mib)])
-			if err != nil || !bytes.Equal(buffer[:n], data[:n]) {
-				return errors.Join(fmt.Errorf("%w: the bytes of %s differ", errWrong, name), err)
+			if err != nil {
+				return err
+			} else if !bytes.Equal(buffer[:n], data[:n]) {
+				return fmt.Errorf("%w: the bytes of %s differ", errWrong, name)
 			}
 			data = data[n:]
 		}

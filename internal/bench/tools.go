@@ -71,7 +71,7 @@ const (
 var (
 	hadoopPut  = map[string]string{"hadoop": `hadoop fs -put -d -t 16 "$SRC/data" "$DST/"`}
 	hadoopGet  = map[string]string{"hadoop": `hadoop fs -get -t 16 "$SRC/data" "$DST/"`}
-	hadoopList = map[string]string{"hadoop": `hadoop fs -ls "$SRC/data"` + sizesAndNames}
+	hadoopList = map[string]string{"hadoop": `exec hadoop fs -ls "$SRC/data" > >(` + sizesAndNames + `)`}
 	syncUp     = map[string]string{"mountfs": mountfsSync, "rclone": rcloneSync, "s5cmd": s5cmdSync + `"$SRC/data/" "$DST/data/"`}
 	syncDown   = map[string]string{"mountfs": mountfsSync, "rclone": rcloneSync, "s5cmd": s5cmdSync + `"$SRC/data/*" "$DST/data/"`}
 )

@@ -195,7 +195,7 @@ func (t *trial) awaitStored(ctx context.Context) (since time.Time, err error) {
 	for ; ; time.Sleep(pollInterval) {
 		late := ctx.Err() != nil
 		if at, ok := dst.settled(t.want); ok || late {
-			if err = verify(dst, t.want); err == nil || late && errors.Is(err, errWrong) {
+			if err = verify(dst, t.want); err == nil || errors.Is(err, errWrong) {
 				return at, err
 			} else if late {
 				return at, fmt.Errorf("%w: %w", context.Cause(ctx), err)
