@@ -35,7 +35,8 @@ func TestREADME(t *testing.T) {
 		mountfs sync --cache-dir cache out $CLUSTER/user/etl/out`)
 	// The default folders are to be this test's own, also for root.
 	want(t, r.Try(r.isolated(`eval "$(go env | sed -nE 's/^GO(CACHE|ENV|MODCACHE|PATH)=/export &/p')"
-		export HOME=$PWD GOBIN=$PWD/bin PATH=$PWD/bin:$PATH; mount -t tmpfs lib /var/lib; mount -t tmpfs cache /var/cache
+		export HOME=$PWD GOBIN=$PWD/bin PATH=$PWD/bin:$PATH GOFLAGS="$(go env GOFLAGS) -buildvcs=false"
+		mount -t tmpfs lib /var/lib; mount -t tmpfs cache /var/cache
 		trap 'mountfs unmount ~/mountfs-demo' EXIT; cd "$CLONE"
 		`+script)), 0, "is now a mount of an S3 server", "copied 1 file")
 	r.wantStored("raw/out/part-0", "rows\n")
