@@ -114,9 +114,9 @@ func (q *Queue) dropLocked(o *op) {
 	q.progressLocked()
 }
 
-// endLocked ends an op that was carried out, leaving stored, or that is void. It returns the deletes that
-// became void with it.
-func (q *Queue) endLocked(o *op, void bool, stored *backend.Entry) (orphans []*op) {
+// endLocked ends an op that was carried out, leaving stored, or that is void. The deletes that need
+// a void op go with it.
+func (q *Queue) endLocked(o *op, void bool, stored *backend.Entry) {
 	if stored != nil && o.rev != nil {
 		o.rev.collapse(&form{stored: stored})
 	} else if o.rev != nil {
@@ -124,12 +124,12 @@ func (q *Queue) endLocked(o *op, void bool, stored *backend.Entry) (orphans []*o
 	}
 	q.dropLocked(o)
 	if void && o.from != "" {
-		orphans = slices.DeleteFunc(slices.Clone(q.at(o.from)), func(other *op) bool { return other.needs != o.seq })
-		for _, orphan := range orphans {
-			q.dropLocked(orphan)
+		for _, other := range slices.Clone(q.at(o.from)) {
+			if other.needs == o.seq {
+				q.dropLocked(other)
+			}
 		}
 	}
-	return orphans
 }
 
 // amendedLocked records a change to the divert or the token of o, which must be synced before the store sees it.

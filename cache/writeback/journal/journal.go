@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/mountfs/mountfs/cache/writeback/disk"
@@ -175,7 +176,7 @@ func (j *Journal) Rewrite(summary [][]byte) error {
 	defer j.syncing.Unlock()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	records := append(summary[:len(summary):len(summary)], j.sinceCut...)
+	records := slices.Concat(summary, j.sinceCut)
 	j.forking, j.sinceCut = false, nil
 	if j.broken != nil {
 		return j.broken

@@ -98,11 +98,6 @@ func onBoth(t *testing.T, test func(*testing.T, *rig)) {
 	})
 }
 
-func (r *rig) isS3() bool {
-	_, is := r.store.(bucket)
-	return is
-}
-
 func (r *rig) mount(flags ...string) {
 	r.t.Helper()
 	r.Start(append(r.args(), flags...)...)
