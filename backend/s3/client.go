@@ -45,6 +45,7 @@ type client struct {
 	requesterPays bool
 
 	skew          atomic.Int64 // the server's clock less ours; never too high, as its Date is rounded down
+	work          atomic.Int64 // the sum of request.work over those in flight
 	sawEncryption atomic.Bool
 	// uploadBroke is set while large bodies fail with no reply. A server that refuses one may hang up before it has
 	// been sent, which hides the reason, so the next asks for leave first.
@@ -98,7 +99,7 @@ func (c *client) send(parent context.Context, r *request) (*http.Response, error
 	if err := parent.Err(); err != nil {
 		return nil, err
 	}
-	ctx, dog := watch(parent, c.stall, r)
+	ctx, dog := c.watch(parent, r)
 	req, signed, err := c.prepare(ctx, r)
 	if err != nil {
 		dog.stop()

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/mountfs/mountfs/backend"
@@ -160,6 +161,29 @@ func TestReadTrustsNoServer(t *testing.T) {
 	e.Size++
 	_, err = r.read(e)
 	r.classed("read of a reply that is too short", err, backend.ErrUnavailable)
+}
+
+func TestWatchdogAllowsForCopiesThatShareTheServer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &client{stall: defaultStall}
+		dogs := make([]*watchdog, 100)
+		for i := range dogs {
+			_, dogs[i] = c.watch(t.Context(), &request{method: http.MethodPut, work: 3 * slowestCopy})
+			defer dogs[i].stop()
+		}
+		lookup, dog := c.watch(t.Context(), &request{method: http.MethodHead})
+		defer dog.stop()
+		time.Sleep(299 * time.Second)
+		if lookup.Err() == nil || dogs[0].ctx.Err() != nil {
+			t.Errorf("a silent lookup has ended with %v, and one of many copies with %v", lookup.Err(), dogs[0].ctx.Err())
+		}
+		for _, answered := range dogs[1:] {
+			answered.stop()
+		}
+		if time.Sleep(defaultStall); dogs[0].ctx.Err() == nil {
+			t.Error("the one copy that stays silent is not given up")
+		}
+	})
 }
 
 // Neither a transfer that takes long but moves, nor a caller who is slow to read, is a stall.

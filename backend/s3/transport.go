@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -60,29 +61,51 @@ func (c bulkConn) ReadFrom(r io.Reader) (int64, error) {
 
 // A watchdog ends one request when the server keeps it waiting. Time spent waiting for the caller does not count.
 type watchdog struct {
+	client    *client
 	ctx       context.Context
 	cancel    context.CancelCauseFunc
 	timer     *time.Timer
-	patience  time.Duration
 	changes   bool
 	connected atomic.Bool
+	work      atomic.Int64 // its share of client.work, until it stops
+	waited    atomic.Int64 // how many times client.stall has passed in silence
 }
 
-func watch(ctx context.Context, stall time.Duration, r *request) (context.Context, *watchdog) {
-	w := &watchdog{patience: stall + time.Duration(r.work/slowestCopy)*time.Second, changes: r.changes()}
+func (c *client) watch(ctx context.Context, r *request) (context.Context, *watchdog) {
+	w := &watchdog{client: c, changes: r.changes()}
 	if w.changes {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { w.connected.Store(true) }})
 	}
+	w.work.Store(r.work)
+	c.work.Add(r.work)
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	w.timer = time.AfterFunc(w.patience, func() { w.cancel(errStalled) })
+	w.timer = time.AfterFunc(math.MaxInt64, w.expire) // which uses w.timer
+	w.resume()
 	return w.ctx, w
 }
 
-func (w *watchdog) pause()  { w.timer.Stop() }
-func (w *watchdog) resume() { w.timer.Reset(w.patience) }
+// expire gives a copy the time that all copies in flight need. A server that shares its disks among them answers
+// none before it has nearly done all, and to give up on those would only start them again.
+func (w *watchdog) expire() {
+	c := w.client
+	overdue := time.Duration(w.waited.Add(1)-1) * c.stall
+	if w.work.Load() > 0 && overdue < time.Duration(c.work.Load()/slowestCopy)*time.Second {
+		w.timer.Reset(c.stall)
+		return
+	}
+	w.cancel(errStalled)
+}
+
+func (w *watchdog) pause() { w.timer.Stop() }
+
+func (w *watchdog) resume() {
+	w.waited.Store(0)
+	w.timer.Reset(w.client.stall)
+}
 
 func (w *watchdog) stop() {
 	w.pause()
+	w.client.work.Add(-w.work.Swap(0))
 	w.cancel(nil)
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -115,8 +116,10 @@ func TestLongListingSendsNoRequestPerFile(t *testing.T) {
 		t.Helper()
 		m.proxy.Forget()
 		m.prints(`ls -l $M/logs | grep -c ^-`, fmt.Sprint(want))
-		if t.Logf("%s: %d requests", when, m.proxy.Count()); m.proxy.Count() > 100+objects/100 || m.proxy.Count("HeadObject") > 50 {
-			t.Errorf("that is too many, and %d are HEADs", m.proxy.Count("HeadObject"))
+		// The directory itself is looked at again after each TTL, so that count depends on the time taken.
+		ofFiles := slices.DeleteFunc(m.proxy.Requests("HeadObject", "GetObject"), func(r testcluster.Request) bool { return !strings.HasSuffix(r.Key, ".gz") })
+		if t.Logf("%s: %d requests, %d of them for files", when, m.proxy.Count(), len(ofFiles)); m.proxy.Count() > objects/10 || len(ofFiles) > 0 {
+			t.Error("that is too many")
 		}
 	}
 	list("at first", objects)
