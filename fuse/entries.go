@@ -30,7 +30,7 @@ func unixMode(mode os.FileMode) uint32 {
 func (s *Server) lookup(c *call, dir vfs.NodeID, r *fuse.LookupRequest) error {
 	attr, err := s.fs.Lookup(c, dir, r.Name)
 	if err == nil {
-		entryReply(attr).answer(r)
+		s.device.answer(r, entryReply(attr))
 	}
 	return err
 }
@@ -38,7 +38,7 @@ func (s *Server) lookup(c *call, dir vfs.NodeID, r *fuse.LookupRequest) error {
 func (s *Server) getattr(c *call, node vfs.NodeID, r *fuse.GetattrRequest) error {
 	attr, err := s.fs.GetAttr(c, node)
 	if err == nil {
-		attrReply(attr).answer(r)
+		s.device.answer(r, attrReply(attr))
 	}
 	return err
 }
@@ -65,7 +65,7 @@ func (s *Server) setattr(c *call, node vfs.NodeID, r *fuse.SetattrRequest) error
 	}
 	attr, err := s.fs.SetAttr(c, c.Caller, node, change)
 	if s.keepPinned(); err == nil {
-		attrReply(attr).answer(r)
+		s.device.answer(r, attrReply(attr))
 	}
 	return err
 }
@@ -103,7 +103,7 @@ func (s *Server) statfs(c *call, node vfs.NodeID, r *fuse.StatfsRequest) (err er
 func (s *Server) mkdir(c *call, dir vfs.NodeID, r *fuse.MkdirRequest) error {
 	attr, err := s.fs.Mkdir(c, c.Caller, dir, r.Name, unixMode(r.Mode))
 	if s.keepPinned(); err == nil {
-		entryReply(attr).answer(r)
+		s.device.answer(r, entryReply(attr))
 	}
 	return err
 }
@@ -111,7 +111,7 @@ func (s *Server) mkdir(c *call, dir vfs.NodeID, r *fuse.MkdirRequest) error {
 func (s *Server) symlink(c *call, dir vfs.NodeID, r *fuse.SymlinkRequest) error {
 	attr, err := s.fs.Symlink(c, c.Caller, dir, r.NewName, r.Target)
 	if s.keepPinned(); err == nil {
-		entryReply(attr).answer(r)
+		s.device.answer(r, entryReply(attr))
 	}
 	return err
 }
@@ -133,7 +133,7 @@ func (s *Server) mknod(c *call, dir vfs.NodeID, r *fuse.MknodRequest) error {
 		err = s.fs.Release(handle)
 	}
 	if s.keepPinned(); err == nil {
-		entryReply(attr).answer(r)
+		s.device.answer(r, entryReply(attr))
 	}
 	return err
 }

@@ -16,7 +16,7 @@ const noFlush fuse.OpenResponseFlags = 1 << 5
 func (s *Server) create(c *call, dir vfs.NodeID, r *fuse.CreateRequest) error {
 	attr, handle, err := s.fs.Create(c, c.Caller, dir, r.Name, unixMode(r.Mode), int(r.Flags))
 	if s.keepPinned(); err == nil {
-		entryReply(attr).opened(handle, fuse.OpenKeepCache).answer(r)
+		s.device.answer(r, entryReply(attr).opened(handle, fuse.OpenKeepCache))
 	}
 	return err
 }
@@ -46,7 +46,7 @@ func (s *Server) read(c *call, r *fuse.ReadRequest) error {
 	if r.Dir {
 		return s.readdir(c, r)
 	}
-	return s.fs.Read(c, vfs.HandleID(r.Handle), r.Offset, r.Size, func(data []byte) { r.Respond(&fuse.ReadResponse{Data: data}) })
+	return s.fs.Read(c, vfs.HandleID(r.Handle), r.Offset, r.Size, func(data []byte) { s.device.answer(r, data) })
 }
 
 func (s *Server) readdir(c *call, r *fuse.ReadRequest) error {
@@ -66,7 +66,7 @@ func (s *Server) readdir(c *call, r *fuse.ReadRequest) error {
 		return true
 	})
 	if err == nil {
-		r.Respond(&fuse.ReadResponse{Data: data})
+		s.device.answer(r, data)
 	}
 	return err
 }
@@ -74,9 +74,19 @@ func (s *Server) readdir(c *call, r *fuse.ReadRequest) error {
 func (s *Server) write(c *call, r *fuse.WriteRequest) error {
 	err := s.fs.Write(c, c.Caller, vfs.HandleID(r.Handle), r.Data, r.Offset, r.Flags&fuse.WriteKillSUIDGID != 0)
 	if err == nil {
+		s.dropBehind(r)
 		r.Respond(&fuse.WriteResponse{Size: len(r.Data)})
 	}
 	return err
+}
+
+// dropBehind frees the kernel's pages behind a writer of a large file. Until that is stored the state folder's pages
+// hold the same bytes, and a copy that went on filling new memory would be slower and push out all else.
+func (s *Server) dropBehind(r *fuse.WriteRequest) {
+	const kept, step = 64 << 20, 4 << 20
+	if at := (r.Offset + int64(len(r.Data))) / step * step; at > r.Offset && at-step >= kept && r.FileFlags.IsWriteOnly() {
+		go s.conn.InvalidateNode(r.Node, at-step, step) //nolint:errcheck // it fails only if the kernel has none
+	}
 }
 
 func (s *Server) fallocate(c *call, r *fuse.FAllocateRequest) error {

@@ -40,10 +40,11 @@ const (
 
 // Server is a mount.
 type Server struct {
-	dir  string
-	fs   *vfs.FS
-	conn *fuse.Conn
-	log  *slog.Logger
+	dir    string
+	fs     *vfs.FS
+	conn   *fuse.Conn
+	device device
+	log    *slog.Logger
 
 	ctx     context.Context // ends when the kernel lets go, or at Close
 	cancel  context.CancelFunc
@@ -61,7 +62,7 @@ func Available() error {
 	if _, err := exec.LookPath(helper); err != nil {
 		return fmt.Errorf("FUSE is not installed: %s is not on the PATH; install the fuse3 package", helper)
 	}
-	device, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	device, err := os.OpenFile(devicePath, os.O_RDWR, 0)
 	switch {
 	case errors.Is(err, os.ErrPermission) && os.Geteuid() != 0:
 		return fmt.Errorf("FUSE is closed to this user (%w): run `sudo chmod 666 /dev/fuse`", err)
@@ -84,6 +85,7 @@ func Mount(dir string, fs *vfs.FS, o Options) (*Server, error) {
 	if o.ReadOnly {
 		options = append(options, fuse.ReadOnly())
 	}
+	others := openDevices()
 	conn, err := fuse.Mount(dir, options...)
 	if err != nil && o.AllowOther && os.Geteuid() != 0 {
 		return nil, fmt.Errorf("mount %s: %w: --allow-other needs the line user_allow_other in /etc/fuse.conf", dir, err)
@@ -92,6 +94,9 @@ func Mount(dir string, fs *vfs.FS, o Options) (*Server, error) {
 		return nil, fmt.Errorf("mount %s: %w: check that it is a directory which this user may write to, and that FUSE mounts are allowed here", dir, err)
 	}
 	s := &Server{dir: dir, fs: fs, conn: conn, log: cmp.Or(o.Log, slog.New(slog.DiscardHandler)), done: make(chan struct{})}
+	if err := s.device.identify(others); err != nil {
+		return nil, errors.Join(fmt.Errorf("mount %s: %w", dir, err), conn.Close(), Detach(dir))
+	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	fs.Attach(kernel{s})
 	s.readers.start(s.serve)
@@ -127,6 +132,9 @@ func (s *Server) serve() {
 		s.readers.took(request.Hdr().Pid)
 		if s.answer(request); !s.readers.answered() {
 			return
+		}
+		if !s.readers.crowded() {
+			s.device.spin()
 		}
 	}
 }

@@ -62,8 +62,3 @@ func entryReply(a vfs.Attr) reply {
 func (b reply) opened(handle vfs.HandleID, flags fuse.OpenResponseFlags) reply {
 	return b.u64(uint64(handle)).u32(uint32(flags), 0)
 }
-
-// answer sends b. The reply to a read is the one whose bytes the library passes on as they are.
-func (b reply) answer(request fuse.Request) {
-	(&fuse.ReadRequest{Header: *request.Hdr()}).Respond(&fuse.ReadResponse{Data: b})
-}
