@@ -10,6 +10,7 @@ import (
 	"time"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
+	krb "github.com/jcmturner/gokrb5/v8/client"
 
 	"github.com/mountfs/mountfs/backend"
 )
@@ -20,7 +21,8 @@ type client struct {
 	*gohdfs.Client
 	editor   editor
 	defaults gohdfs.ServerDefaults
-	ticket   *ticket // nil without Kerberos
+	ticket   *ticket     // nil without Kerberos
+	kerberos *krb.Client // likewise; no other client uses it
 	born     time.Time
 	used     time.Time
 
@@ -52,7 +54,10 @@ func (c *client) dialNameNode(_ context.Context, network, address string) (net.C
 	}
 	c.nameNode = address
 	c.lost.Store(false)
-	return nameNodeSocket{s}, nil
+	if c.kerberos == nil {
+		return nameNodeSocket{socket: s}, nil
+	}
+	return nameNodeSocket{s, &protector{kerberos: c.kerberos}}, nil
 }
 
 func (c *client) dialDataNode(_ context.Context, network, address string) (net.Conn, error) {

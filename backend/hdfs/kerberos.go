@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -195,17 +196,55 @@ func (l *login) granted(name types.PrincipalName, realm string, reply messages.K
 	})
 }
 
-func (l *login) newTicket(name types.PrincipalName, realm string, grant credentials.Credential) (*ticket, error) {
+func (l *login) newTicket(name types.PrincipalName, realm string, grant credentials.Credential) (t *ticket, err error) {
+	t = &ticket{name: name, realm: realm, grant: grant}
+	if t.client, err = t.newClient(l.config); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *ticket) newClient(conf *config.Config, services ...*credentials.Credential) (*krb.Client, error) {
 	// The library calls a ticket spent once a sixth of the time since AuthTime is left, and then wants to log in.
-	held := grant
-	held.AuthTime, held.Server.Realm, held.Server.PrincipalName = grant.EndTime, realm, grantingService(realm)
-	cache := credentials.CCache{Credentials: []*credentials.Credential{&held}}
-	cache.DefaultPrincipal.PrincipalName, cache.DefaultPrincipal.Realm = name, realm
-	client, err := krb.NewFromCCache(&cache, l.config, krb.DisablePAFXFAST(true))
+	held := t.grant
+	held.AuthTime, held.Server.Realm, held.Server.PrincipalName = held.EndTime, t.realm, grantingService(t.realm)
+	cache := credentials.CCache{Credentials: append(services, &held)}
+	cache.DefaultPrincipal.PrincipalName, cache.DefaultPrincipal.Realm = t.name, t.realm
+	client, err := krb.NewFromCCache(&cache, conf, krb.DisablePAFXFAST(true))
 	if err != nil {
 		return nil, noTicket("%v: run kinit", err)
 	}
-	return &ticket{name: name, realm: realm, grant: grant, client: client}, nil
+	return client, nil
+}
+
+// lend returns a client with tickets of its own for the NameNodes, in which a protector can find the key of its
+// handshake. The shared one will not do: another handshake may replace a ticket there, and if the KDC's clock is
+// ahead it hides a new ticket until that starts.
+func (t *ticket) lend(ctx context.Context, principal string, addresses []string) (*krb.Client, error) {
+	var services []*credentials.Credential
+	for _, address := range addresses {
+		service, key, err := t.client.GetServiceTicket(serviceName(ctx, principal, address))
+		if err != nil {
+			continue // if that NameNode is needed, the handshake asks again and reports the failure
+		}
+		encoded, err := service.Marshal()
+		if err != nil {
+			return nil, err
+		}
+		services = append(services, &credentials.Credential{Ticket: encoded, Key: key, EndTime: t.grant.EndTime})
+	}
+	return t.newClient(t.client.Config, services...)
+}
+
+// serviceName fills in _HOST as the handshake will.
+func serviceName(ctx context.Context, principal, address string) string {
+	host, _, _ := net.SplitHostPort(address) // a bad address fails when it is dialled
+	if net.ParseIP(host) != nil && strings.Contains(principal, "/_HOST") {
+		if names, _ := net.DefaultResolver.LookupAddr(ctx, host); len(names) > 0 {
+			host = strings.TrimSuffix(names[0], ".")
+		}
+	}
+	return strings.Replace(principal, "/_HOST", "/"+host, 1)
 }
 
 func grantingService(realm string) types.PrincipalName {

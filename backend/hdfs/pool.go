@@ -195,10 +195,13 @@ func (p *pool) attempt(ctx context.Context, first int, t *ticket) (*client, erro
 	for i := range nameNodes {
 		options.Addresses = append(options.Addresses, nameNodes[(first+i)%len(nameNodes)].RPC)
 	}
-	if t != nil {
-		options.KerberosClient = t.client
-	}
 	err := c.run(ctx, func(c *client) (err error) {
+		if t != nil {
+			if c.kerberos, err = t.lend(ctx, options.KerberosServicePrincipleName, options.Addresses); err != nil {
+				return err
+			}
+			options.KerberosClient = c.kerberos
+		}
 		if c.Client, err = gohdfs.NewClient(options); err == nil {
 			c.defaults, err = c.ServerDefaults() // which a standby refuses
 		}

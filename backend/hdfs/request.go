@@ -47,23 +47,31 @@ type request struct{ envelope, head, body fields }
 
 // parseRequest reports false for the packets of a handshake, which have fewer parts.
 func parseRequest(packet []byte) (r request, ok bool) {
+	ok = unframe(packet, &r.envelope, &r.head, &r.body)
+	return r, ok
+}
+
+func (r request) packet() []byte { return frame(r.envelope, r.head, r.body) }
+
+// unframe reports whether packet has just so many parts.
+func unframe(packet []byte, parts ...*fields) bool {
 	if len(packet) < 4 || int(binary.BigEndian.Uint32(packet)) != len(packet)-4 {
-		return r, false
+		return false
 	}
 	packet = packet[4:]
-	for _, part := range []*fields{&r.envelope, &r.head, &r.body} {
+	for _, part := range parts {
 		value, size := protowire.ConsumeBytes(packet)
 		if size < 0 {
-			return r, false
+			return false
 		}
 		*part, packet = slices.Clip(value), packet[size:]
 	}
-	return r, len(packet) == 0
+	return len(packet) == 0
 }
 
-func (r request) packet() []byte {
-	packet := make([]byte, 4, 16+len(r.envelope)+len(r.head)+len(r.body))
-	for _, part := range []fields{r.envelope, r.head, r.body} {
+func frame(parts ...fields) []byte {
+	packet := make([]byte, 4, 512)
+	for _, part := range parts {
 		packet = protowire.AppendBytes(packet, part)
 	}
 	binary.BigEndian.PutUint32(packet, uint32(len(packet)-4))

@@ -50,10 +50,19 @@ func (s *socket) Close() error {
 	return s.Conn.Close()
 }
 
-type nameNodeSocket struct{ *socket }
+type nameNodeSocket struct {
+	*socket
+	protector *protector // nil without Kerberos
+}
 
-func (s nameNodeSocket) Write(packet []byte) (int, error) {
-	if _, err := s.socket.Write(s.client.editor.edit(packet)); err != nil {
+func (s nameNodeSocket) Write(packet []byte) (_ int, err error) {
+	sent := s.client.editor.edit(packet)
+	if s.protector != nil {
+		if sent, err = s.protector.protect(sent); err != nil {
+			return 0, err
+		}
+	}
+	if _, err := s.socket.Write(sent); err != nil {
 		return 0, err
 	}
 	return len(packet), nil

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -20,10 +19,8 @@ func TestKerberos(t *testing.T) {
 	r := startRealm(t, life.String())
 	c := r.startCluster(t)
 	cfg := c.config(t, c.mkdir(t))
-	for _, setting := range r.env {
-		name, value, _ := strings.Cut(setting, "=")
-		t.Setenv(name, value)
-	}
+	wire := startRelay(t, cfg)
+	r.enter(t)
 	kinit := func(cache, user, options string) {
 		t.Setenv("KRB5CCNAME", filepath.Join(r.dir, cache))
 		sh(t, nil, "kinit "+options+" -kt "+r.keytab(user)+" "+user)
@@ -77,4 +74,7 @@ func TestKerberos(t *testing.T) {
 	refused(expiring)
 	kinit("plain", "etl", "-l "+life.String())
 	works(expiring)
+	if wire.saw(cfg.Root) {
+		t.Error("a path was sent in the clear")
+	}
 }

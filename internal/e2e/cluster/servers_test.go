@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -60,21 +61,30 @@ MOUNTFS.TEST = {
 
 func (r *realm) keytab(name string) string { return filepath.Join(r.dir, name+".keytab") }
 
-// startCluster starts one that encrypts all that it can on the wire.
-func (r *realm) startCluster(t *testing.T) *cluster {
+// enter gives the test's own process the realm's environment.
+func (r *realm) enter(t *testing.T) {
+	t.Helper()
+	for _, setting := range r.env {
+		name, value, _ := strings.Cut(setting, "=")
+		t.Setenv(name, value)
+	}
+}
+
+// startCluster starts one that encrypts all that it can on the wire, unless settings say otherwise.
+func (r *realm) startCluster(t *testing.T, settings ...string) *cluster {
 	t.Helper()
 	keytab := r.keytab("cluster")
-	return startCluster(t, r.env,
+	return startCluster(t, r.env, append([]string{
 		"hadoop.security.authentication=kerberos", "hadoop.rpc.protection=privacy",
 		"dfs.block.access.token.enable=true", "dfs.data.transfer.protection=privacy",
 		"dfs.encrypt.data.transfer.cipher.suites=AES/CTR/NoPadding", "ignore.secure.ports.for.testing=true",
-		"dfs.namenode.kerberos.principal=hdfs/localhost@MOUNTFS.TEST", "dfs.namenode.keytab.file="+keytab,
-		"dfs.datanode.kerberos.principal=hdfs/localhost@MOUNTFS.TEST", "dfs.datanode.keytab.file="+keytab,
-		"dfs.web.authentication.kerberos.principal=HTTP/localhost@MOUNTFS.TEST", "dfs.web.authentication.kerberos.keytab="+keytab,
+		"dfs.namenode.kerberos.principal=hdfs/localhost@MOUNTFS.TEST", "dfs.namenode.keytab.file=" + keytab,
+		"dfs.datanode.kerberos.principal=hdfs/localhost@MOUNTFS.TEST", "dfs.datanode.keytab.file=" + keytab,
+		"dfs.web.authentication.kerberos.principal=HTTP/localhost@MOUNTFS.TEST", "dfs.web.authentication.kerberos.keytab=" + keytab,
 		"hadoop.http.authentication.type=kerberos", "hadoop.http.authentication.kerberos.principal=HTTP/localhost@MOUNTFS.TEST",
-		"hadoop.http.authentication.kerberos.keytab="+keytab,
+		"hadoop.http.authentication.kerberos.keytab=" + keytab,
 		"hadoop.http.filter.initializers=org.apache.hadoop.security.AuthenticationFilterInitializer",
-	)
+	}, settings...)...)
 }
 
 // startKeyServer starts Hadoop's KMS with a key called "zone", which user outsider may not use. It returns its URI.
