@@ -4,7 +4,8 @@
 lib=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=${MOUNTFS_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mountfs-test}
 maven=${MOUNTFS_TEST_MAVEN:-https://repo.maven.apache.org/maven2}
-versitygw_version=v1.8.0
+jdk_version=25
+versitygw_version=v1.12.0
 python_packages=(duckdb==2.0.1 pyarrow==27.0.0)
 
 # COMMAND:PACKAGE, for each program that the tests run.
@@ -42,11 +43,11 @@ install_packages() {
 		apt-get -qq install -y --no-install-recommends ca-certificates "${missing[@]}" >/dev/null
 }
 
-# find_jdk exports JAVA_HOME. Hadoop 3.4 calls Subject.getSubject, which throws from Java 23 on.
+# find_jdk exports JAVA_HOME, for a JDK of jdk_version or later.
 find_jdk() {
 	local home
 	for home in "${JAVA_HOME-}" /usr/lib/jvm/*; do
-		if [[ -x $home/bin/javac ]] && grep -qsE '^JAVA_VERSION="(17|21)[."]' "$home/release"; then
+		if [[ $("$home/bin/javac" -version 2>/dev/null) =~ ^javac\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= jdk_version)); then
 			export JAVA_HOME=$home
 			return
 		fi
@@ -55,10 +56,12 @@ find_jdk() {
 }
 
 install_jdk() {
+	local package=openjdk-$jdk_version-jdk-headless
 	find_jdk && return
-	# Debian 13 has no JDK 17.
-	install_packages jdk-17:openjdk-17-jdk-headless || install_packages jdk-21:openjdk-21-jdk-headless
-	find_jdk || die "found no JDK 17 or 21: install one and set JAVA_HOME"
+	# Older distributions lack the package. The subshell lets the advice below follow any failure.
+	(install_packages "$package:$package") || true
+	find_jdk || die "found no JDK $jdk_version or later: install $package," \
+		"or Temurin $jdk_version from https://adoptium.net, and set JAVA_HOME to its folder"
 }
 
 # install_jars LIST fetches the jars that LIST pins and adds them to the class path of `hadoop`.
