@@ -147,7 +147,7 @@ func (s *Server) answer(request fuse.Request) {
 		return
 	}
 	header := request.Hdr()
-	c := &call{server: s, id: header.ID, Caller: vfs.Caller{UID: header.Uid, GID: header.Gid, Thread: header.Pid}}
+	c := &call{server: s, id: header.ID, UID: header.Uid, GID: header.Gid, Thread: header.Pid}
 	defer c.end()
 	if err := s.dispatch(c, request); err != nil {
 		request.RespondError(s.errno(c, request, err))

@@ -115,6 +115,9 @@ func (s *Store) progress(c *client, path string, base backend.Entry, body *io.Se
 	if missing(err) {
 		return nil, backend.ErrChanged
 	}
+	if errors.Is(err, gohdfs.ErrErasureCoded) {
+		return nil, errors.ErrUnsupported
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +130,7 @@ func (s *Store) progress(c *client, path string, base backend.Entry, body *io.Se
 	switch {
 	case st.GetFileId() != decodeVersion(base.Version).id || done < 0 || done > body.Size():
 		return nil, backend.ErrChanged
-	case !s.appends || st.GetEcPolicy() != nil:
+	case !s.appends:
 		return nil, errors.ErrUnsupported
 	case done == 0:
 		return st, nil

@@ -99,7 +99,7 @@ func (s *Store) changes(c *client, path string, st *status, attrs *backend.Attrs
 		}
 	}
 	if mtime := uint64(attrs.Mtime.UnixMilli()); attrs.Has&backend.FieldMtime != 0 && mtime != st.GetModificationTime() {
-		steps = append(steps, func() error { return c.setMtime(path, mtime) })
+		steps = append(steps, func() error { return c.ChtimesPartial(path, nil, &attrs.Mtime) })
 		st.ModificationTime = &mtime
 	}
 

@@ -26,11 +26,11 @@ type client struct {
 	born     time.Time
 	used     time.Time
 
-	life   context.Context
-	abort  context.CancelFunc
-	lost   atomic.Bool  // it has no connection to a NameNode
-	cut    atomic.Bool  // a read from a DataNode has failed
-	wanted atomic.Int64 // during a read of a range, how much of it is left
+	life     context.Context
+	abort    context.CancelFunc
+	lost     atomic.Bool  // it has no connection to a NameNode
+	silenced atomic.Bool  // its NameNode has just let a request time out
+	wanted   atomic.Int64 // during a read of a range, how much of it is left
 
 	mu       sync.Mutex // guards the fields below
 	nameNode string     // the one that took its last connection
@@ -46,6 +46,10 @@ func (c *client) dial(ctx context.Context, network, address string) (*socket, er
 }
 
 func (c *client) dialNameNode(_ context.Context, network, address string) (net.Conn, error) {
+	// The library would wait for it a second time before it tried another.
+	if last, _ := c.connection(); address == last && c.silenced.Swap(false) {
+		return nil, errNoAnswer
+	}
 	s, err := c.dial(c.life, network, address)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -54,6 +58,7 @@ func (c *client) dialNameNode(_ context.Context, network, address string) (net.C
 	}
 	c.nameNode = address
 	c.lost.Store(false)
+	c.silenced.Store(false)
 	if c.kerberos == nil {
 		return nameNodeSocket{socket: s}, nil
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -125,6 +126,29 @@ func TestWriterRepeatsALostRequest(t *testing.T) {
 	_, err = u.Commit(t.Context(), 2, backend.Absent())
 	must(t, err)
 	holdsOnly(t, dir, map[string]string{"f": string(data)})
+}
+
+// The library repeats the request itself, and must be given the same page.
+func TestALostPageOfAListingIsAskedForAgain(t *testing.T) {
+	t.Parallel()
+	dir, r, s := relayed(t)
+	const count = 1001
+	for i := range count {
+		must(t, dir.Client.Mkdir(fmt.Sprintf("%s/%04d", dir.Path, i), 0o755))
+	}
+	var keys []string
+	for page, err := range s.List(t.Context(), backend.Query{}) {
+		must(t, err)
+		for _, item := range page.Items {
+			keys = append(keys, item.Key)
+		}
+		if len(keys) < count {
+			r.trap.Store(&trap{method: "getListing", deliver: true})
+		}
+	}
+	if len(keys) != count || r.trap.Load() != nil {
+		t.Errorf("listed %d entries of %d; the trap is %v", len(keys), count, r.trap.Load())
+	}
 }
 
 func TestRepeatedPutClearsItsLeftover(t *testing.T) {

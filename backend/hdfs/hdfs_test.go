@@ -197,8 +197,8 @@ func TestOneCreatorWins(t *testing.T) {
 func TestValidate(t *testing.T) {
 	t.Parallel()
 	s := asGuest(t, testcluster.NewHDFSDir(t))
-	named := func(path string) backend.Entry { return backend.Entry{Ref: backend.Ref{Path: path}} }
-	having := func(a backend.Attrs) backend.Entry { return backend.Entry{Ref: backend.Ref{Path: "f"}, Attrs: &a} }
+	named := func(path string) backend.Entry { return backend.Entry{Path: path} }
+	having := func(a backend.Attrs) backend.Entry { return backend.Entry{Path: "f", Attrs: &a} }
 	for _, test := range []struct {
 		entry backend.Entry
 		want  error

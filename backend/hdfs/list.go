@@ -3,6 +3,7 @@ package hdfs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"iter"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"unicode/utf8"
+
+	gohdfs "github.com/colinmarc/hdfs/v2"
 
 	"github.com/mountfs/mountfs/backend"
 )
@@ -61,11 +64,11 @@ func yieldPages(items []backend.Item, limit int, more bool, yield func(backend.P
 // page returns the entries of dir that follow a name, in the NameNode's order. A short page is the last.
 func (c *client) page(dir, after string) (infos []fs.FileInfo, err error) {
 	f, err := c.open(dir)
+	if errors.Is(err, gohdfs.ErrErasureCoded) || err == nil && !f.Stat().IsDir() {
+		return nil, syscall.ENOTDIR
+	}
 	if err != nil {
 		return nil, err
-	}
-	if !f.Stat().IsDir() {
-		return nil, syscall.ENOTDIR
 	}
 	err = with(&c.editor, &c.editor.listAfter, after, func() error {
 		infos, err = f.Readdir(pageSize)

@@ -87,6 +87,9 @@ func (s *Store) create(c *client, hidden string, t backend.Target) (*writer, err
 			file, err = opened(c, create)
 		}
 	}
+	if errors.Is(err, gohdfs.ErrErasureCoded) { // the library has removed the file
+		return nil, refuse(syscall.EOPNOTSUPP, "the directory allows only erasure-coded files: use `hadoop fs -put`")
+	}
 	if err != nil {
 		s.setLitter(hidden, errors.Is(outcome(err), backend.ErrUnknownOutcome))
 		return nil, err
@@ -102,8 +105,6 @@ func (s *Store) publish(c *client, hidden string, size int64, t backend.Target) 
 		return nil, errHiddenGone
 	case err != nil:
 		return nil, err
-	case st.GetEcPolicy() != nil:
-		return nil, refuse(syscall.EOPNOTSUPP, "the directory allows only erasure-coded files: use `hadoop fs -put`")
 	}
 	target := s.abs(t.Path)
 	replace, err := c.admit(target, t.If, false)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"strings"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
@@ -40,19 +41,17 @@ func (s *Store) openRange(ctx context.Context, c *client, path string, v version
 		name = inodePath(v.id)
 	}
 	f, err := c.open(name)
-	if err != nil {
-		return nil, err
-	}
-	st := statusOf(f.Stat())
 	var source io.ReadCloser = f
 	switch {
-	case !v.startOf(st):
-		return nil, backend.ErrChanged
+	case errors.Is(err, gohdfs.ErrErasureCoded):
+		if byID, source, err = false, http.NoBody, c.holds(path, v); err == nil && n > 0 {
+			source, err = s.openStriped(ctx, c, path, off, n)
+		}
+	case err != nil:
+	case !v.startOf(statusOf(f.Stat())):
+		err = backend.ErrChanged
 	case n == 0:
 		return f, nil
-	case st.GetEcPolicy() != nil:
-		byID = false
-		source, err = s.openStriped(ctx, c, path, off, n)
 	default:
 		if err = locate(f); err == nil && (!reaches(f, int64(v.size)) || !reaches(f, off)) {
 			err = backend.ErrChanged
@@ -61,13 +60,19 @@ func (s *Store) openRange(ctx context.Context, c *client, path string, v version
 	if err != nil || byID {
 		return source, err
 	}
-	if st, err = c.status(path); err == nil && !v.startOf(st) {
-		err = backend.ErrChanged
-	}
-	if err != nil {
+	if err = c.holds(path, v); err != nil {
 		source.Close()
 	}
 	return source, err
+}
+
+// holds checks that path still starts with the bytes of v.
+func (c *client) holds(path string, v version) error {
+	st, err := c.status(path)
+	if err == nil && !v.startOf(st) {
+		return backend.ErrChanged
+	}
+	return err
 }
 
 // startOf reports whether the file still starts with the bytes of v. One that is open grows and keeps its mtime.
@@ -87,8 +92,6 @@ type body struct {
 	err    error
 }
 
-var errCut = errors.New("the connection to a DataNode broke")
-
 func (b *body) Read(p []byte) (int, error) {
 	switch {
 	case b.err != nil:
@@ -96,13 +99,9 @@ func (b *body) Read(p []byte) (int, error) {
 	case b.left == 0:
 		return 0, io.EOF
 	}
-	b.client.cut.Store(false)
 	b.client.wanted.Store(b.left)
 	n, err := b.source.Read(p[:min(int64(len(p)), b.left)])
 	b.client.wanted.Store(0)
-	if b.client.cut.Load() { // the library hands over the start of a packet without checking it
-		n, err = 0, errCut
-	}
 	if b.left -= int64(n); err == nil || b.left == 0 {
 		return n, nil
 	}

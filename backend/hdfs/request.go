@@ -3,7 +3,6 @@ package hdfs
 import (
 	"bytes"
 	"encoding/binary"
-	"math"
 	"slices"
 	"sync"
 
@@ -112,11 +111,10 @@ func (e *editor) edit(packet []byte) []byte {
 	case e.substitute.of:
 		r.head, r.body = r.head.text(1, e.substitute.method), e.substitute.body
 	case "getListing":
-		if e.listAfter != "" { // the library goes on from the page that this brings
-			e.listAfter, r.body = "", r.body.text(2, e.listAfter)
+		// The library may repeat its request for the first page, and goes on from the page that this brings.
+		if bytes.HasPrefix(r.body, fields{}.bytes(1, r.body.first()).text(2, "")) {
+			r.body = r.body.text(2, e.listAfter)
 		}
-	case "getBlockLocations": // an open file has blocks past its listed length
-		r.body = r.body.number(3, math.MaxInt64)
 	case "create":
 		e.lastBlock, r.body = nil, r.body.number(4, createNew|createReplicated)
 	case "append":
@@ -127,9 +125,7 @@ func (e *editor) edit(packet []byte) []byte {
 		for _, node := range e.shunned.list() {
 			r.body = r.body.bytes(4, node)
 		}
-		fallthrough
-	case "complete": // the library names the last block in its first attempt only
-		if e.lastBlock != nil {
+		if e.lastBlock != nil { // the library names it in its first attempt only
 			r.body = r.body.bytes(3, e.lastBlock)
 		}
 	default:
@@ -192,11 +188,6 @@ func (c *client) remove(path string) error {
 // mkdir makes a directory unless it exists.
 func (c *client) mkdir(path string, mode uint32, parents bool) error {
 	return c.send("mkdirs", fields{}.text(1, path).bytes(2, fields{}.number(1, uint64(mode))).flag(3, parents))
-}
-
-// setMtime keeps the milliseconds, and leaves the access time alone.
-func (c *client) setMtime(path string, millis uint64) error {
-	return c.send("setTimes", fields{}.text(1, path).number(2, millis).number(3, math.MaxUint64))
 }
 
 // mayChange asks whether the user may add to a directory and delete from it.

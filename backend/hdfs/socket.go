@@ -3,8 +3,10 @@ package hdfs
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"time"
 )
 
@@ -68,6 +70,14 @@ func (s nameNodeSocket) Write(packet []byte) (_ int, err error) {
 	return len(packet), nil
 }
 
+func (s nameNodeSocket) Read(p []byte) (int, error) {
+	n, err := s.socket.Read(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		s.client.silenced.Store(true)
+	}
+	return n, err
+}
+
 func (s nameNodeSocket) Close() error {
 	s.client.lost.Store(true)
 	return s.socket.Close()
@@ -94,7 +104,6 @@ func (s *dataNodeSocket) Write(p []byte) (int, error) {
 func (s *dataNodeSocket) Read(p []byte) (int, error) {
 	n, err := s.socket.Read(p)
 	if err != nil {
-		s.client.cut.Store(true)
 		err = fmt.Errorf("DataNode %s: %s", s.RemoteAddr(), err.Error())
 	}
 	return n, err

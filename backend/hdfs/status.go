@@ -55,7 +55,7 @@ func inodePath(id uint64) string { return fmt.Sprint("/.reserved/.inodes/", id) 
 func (s *Store) entry(path string, st *status) backend.Entry {
 	mtime := time.UnixMilli(int64(st.GetModificationTime()))
 	e := backend.Entry{
-		Ref: backend.Ref{Path: path, Version: versionOf(st).encode()}, Size: int64(st.GetLength()), Modified: mtime,
+		Path: path, Version: versionOf(st).encode(), Size: int64(st.GetLength()), Modified: mtime,
 		Attrs: &backend.Attrs{
 			Has: backend.AllFields, Mode: modeOf(st), Mtime: mtime,
 			UID: s.owners.users.id(st.GetOwner()), GID: s.owners.groups.id(st.GetGroup()),

@@ -21,7 +21,7 @@ func newWebClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: callsAtOnce, DisableCompression: true}}
 }
 
-// openStriped reads an erasure-coded file, which the library would return as stripes, through WebHDFS.
+// openStriped reads an erasure-coded file, which the library refuses, through WebHDFS.
 func (s *Store) openStriped(ctx context.Context, c *client, path string, off, n int64) (io.ReadCloser, error) {
 	const need = "the file is erasure-coded, and so is read through WebHDFS"
 	web := s.pool.cluster.NameNodes[s.pool.nameNodeOf(c)].Web

@@ -154,8 +154,7 @@ func (t *tidier) emit(item backend.Item) bool {
 		if i == len(item.Key)-1 {
 			break
 		}
-		implied := backend.Entry{Kind: backend.Dir}
-		implied.Path = item.Path
+		implied := backend.Entry{Kind: backend.Dir, Path: item.Path}
 		for range strings.Count(item.Key[i:len(item.Key)-1], "/") {
 			implied.Path = backend.Parent(implied.Path)
 		}

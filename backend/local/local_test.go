@@ -75,7 +75,7 @@ func TestNoPathLeadsOutside(t *testing.T) {
 	if got := string(storetest.Content(t, s, "link")); got != secret {
 		t.Errorf("a symlink reads as %q", got)
 	}
-	_, err := s.SetAttrs(ctx, backend.Entry{Ref: backend.Ref{Path: "link"}}, &backend.Attrs{Has: backend.FieldMode, Mode: 0o777})
+	_, err := s.SetAttrs(ctx, backend.Entry{Path: "link"}, &backend.Attrs{Has: backend.FieldMode, Mode: 0o777})
 	must(t, err)
 	_, err = put(t, s, backend.Target{Path: "link"}, "x")
 	must(t, err)

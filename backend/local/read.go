@@ -37,7 +37,7 @@ func (p place) stat() (backend.Entry, error) {
 		return backend.Entry{}, err
 	}
 	e := backend.Entry{
-		Ref:  backend.Ref{Path: p.path, Version: versionOf(&st)},
+		Path: p.path, Version: versionOf(&st),
 		Size: st.Size, Modified: time.Unix(st.Ctim.Unix()),
 		Attrs: &backend.Attrs{Has: backend.AllFields, Mode: st.Mode & 0o7777, UID: st.Uid, GID: st.Gid, Mtime: time.Unix(st.Mtim.Unix())},
 	}

@@ -38,7 +38,7 @@ func (o object) version() backend.Version {
 // whole describes o with all that is known of it.
 func (o object) whole(path string) backend.Entry {
 	return backend.Entry{
-		Ref:  backend.Ref{Path: path, Version: o.version()},
+		Path: path, Version: o.version(),
 		Size: int64(len(o.data)), Modified: o.modified, Attrs: &o.attrs, Token: o.token, Kind: o.kind,
 		Keyed: o.kind == backend.Dir && o.etag != "",
 	}

@@ -12,7 +12,7 @@ import (
 // List implements backend.Store. A listing that fails goes on after the last key that it yielded.
 func (s *Store) List(ctx context.Context, q backend.Query) iter.Seq2[backend.Page, error] {
 	return func(yield func(backend.Page, error) bool) {
-		l := lister{series: series{store: s, kind: listPage, policy: always}, query: q, yield: yield}
+		l := lister{store: s, kind: listPage, policy: always, query: q, yield: yield}
 		for {
 			err := l.attempt(ctx)
 			if err == nil {
@@ -71,7 +71,7 @@ func (l *lister) deliver(page backend.Page) bool {
 // Read implements backend.Store. A body that is cut goes on from where it stopped, on the same version.
 // Only the wait for its first byte counts against the limit on reads, since a caller may keep it open for long.
 func (s *Store) Read(ctx context.Context, r backend.Ref, off, n int64) (io.ReadCloser, error) {
-	b := &body{series: series{store: s, kind: read, policy: always}, ctx: ctx, ref: r, off: off, left: n}
+	b := &body{store: s, kind: read, policy: always, ctx: ctx, ref: r, off: off, left: n}
 	if err := b.open(); err != nil {
 		return nil, err
 	}

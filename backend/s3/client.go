@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -159,9 +160,7 @@ func (c *client) prepare(ctx context.Context, r *request) (*http.Request, editio
 	address.RawPath = httpbinding.EscapePath(address.Path, false)
 	address.RawQuery = encodeQuery(r.query)
 	req := (&http.Request{Method: r.method, URL: &address, Header: make(http.Header, len(r.header)+8)}).WithContext(ctx)
-	for name, values := range r.header {
-		req.Header[name] = values
-	}
+	maps.Copy(req.Header, r.header)
 	hash := unsignedPayload
 	if r.payload != nil {
 		req.ContentLength = r.payload.size

@@ -139,10 +139,11 @@ const samplePage = `<?xml version="1.0" encoding="UTF-8"?>
 func TestParsePage(t *testing.T) {
 	p, err := parsePage([]byte(samplePage))
 	want := []backend.Item{
-		{Key: "a b+", Entry: backend.Entry{
-			Ref: backend.Ref{Version: "etag"}, Size: 12, Modified: time.Date(2024, 5, 6, 7, 8, 9, 0, time.UTC), Class: "GLACIER", Tier: backend.Archived, Keyed: true,
-		}},
-		{Key: "r", Entry: backend.Entry{Class: "GLACIER", Tier: backend.Metered, Keyed: true}},
+		{
+			Key: "a b+", Version: "etag", Size: 12, Modified: time.Date(2024, 5, 6, 7, 8, 9, 0, time.UTC),
+			Class: "GLACIER", Tier: backend.Archived, Keyed: true,
+		},
+		{Key: "r", Class: "GLACIER", Tier: backend.Metered, Keyed: true},
 		{Key: "d/"},
 	}
 	if err != nil || !slices.Equal(p.items, want) || !p.truncated || p.token != "a&b" {

@@ -77,7 +77,7 @@ func (s *Store) clarify(ctx context.Context, key string, err error) error {
 
 // describe returns the entry of an object with header h. Kind says only whether its key is a directory's.
 func describe(path string, kind backend.Kind, h http.Header) backend.Entry {
-	e := backend.Entry{Ref: backend.Ref{Path: path, Version: versionOf(h.Get("Etag"))}, Keyed: kind == backend.Dir}
+	e := backend.Entry{Path: path, Version: versionOf(h.Get("Etag")), Keyed: kind == backend.Dir}
 	e.Size, _ = strconv.ParseInt(h.Get("Content-Length"), 10, 64)
 	e.Modified, _ = http.ParseTime(h.Get("Last-Modified"))
 	e.Kind, e.Attrs, e.Token = parseAttrs(h, kind)

@@ -31,7 +31,7 @@ func (s *Store) Put(ctx context.Context, t backend.Target, body *io.SectionReade
 }
 
 func (s *Store) validateTarget(t backend.Target, size int64) error {
-	return s.Validate(backend.Entry{Ref: backend.Ref{Path: t.Path}, Kind: t.Kind, Size: size, Attrs: t.Attrs})
+	return s.Validate(backend.Entry{Path: t.Path, Kind: t.Kind, Size: size, Attrs: t.Attrs})
 }
 
 // put sends w, which lacks only what is the same for every PUT.

@@ -38,7 +38,7 @@ func (s *Store) statInode(ctx context.Context, path string) (backend.Entry, erro
 
 // describe returns the entry at path, whose inode is object.
 func (s *Store) describe(ctx context.Context, path string, object backend.Entry) (backend.Entry, error) {
-	e := backend.Entry{Ref: backend.Ref{Path: path}, Kind: backend.Dir, Modified: object.Modified, Attrs: &backend.Attrs{}}
+	e := backend.Entry{Path: path, Kind: backend.Dir, Modified: object.Modified, Attrs: &backend.Attrs{}}
 	if object.Size == dirInodeSize {
 		return e, nil
 	}

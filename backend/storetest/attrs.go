@@ -91,7 +91,7 @@ func (s suite) xattrs() {
 func (s suite) symlink() {
 	const target = "../some/where"
 	t := backend.Target{Path: "link", Kind: backend.Symlink, If: backend.Absent(), Attrs: s.sampleAttrs(0o777)}
-	if s.store.Validate(backend.Entry{Ref: backend.Ref{Path: t.Path}, Kind: t.Kind, Size: int64(len(target))}) != nil {
+	if s.store.Validate(backend.Entry{Path: t.Path, Kind: t.Kind, Size: int64(len(target))}) != nil {
 		if _, err := s.write(t, target); err == nil {
 			s.Error("Put stored a symlink that Validate refuses")
 		}

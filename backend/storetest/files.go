@@ -221,7 +221,7 @@ func (s suite) rename() {
 }
 
 func (s suite) checkLeavesNothing() {
-	s.ok(s.store.Validate(backend.Entry{Ref: backend.Ref{Path: "f"}, Size: 1}))
+	s.ok(s.store.Validate(backend.Entry{Path: "f", Size: 1}))
 	s.ok(s.store.Check(s.Context(), "new", backend.Write))
 	s.put("f", "data")
 	s.ok(s.store.Check(s.Context(), "f", backend.Write))

@@ -158,7 +158,7 @@ func (u *Store) listRoot(q backend.Query, yield func(backend.Page, error) bool) 
 	var items []backend.Item
 	for _, name := range u.names {
 		if name > q.After {
-			items = append(items, backend.Item{Key: name, Entry: backend.Entry{Ref: backend.Ref{Path: name}, Kind: backend.Dir}})
+			items = append(items, backend.Item{Key: name, Path: name, Kind: backend.Dir})
 		}
 	}
 	for ; q.Limit > 0 && len(items) > q.Limit; items = items[q.Limit:] {

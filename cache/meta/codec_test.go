@@ -20,7 +20,7 @@ func sampleEntries() []backend.Entry {
 		}},
 	}
 	for _, v := range []backend.Version{digest, `"` + digest + `"`, `"` + digest + `-2"`, "0123456789ABCDEF0123456789abcdef", `""`} {
-		entries = append(entries, backend.Entry{Ref: backend.Ref{Version: v}})
+		entries = append(entries, backend.Entry{Version: v})
 	}
 	return entries
 }

@@ -70,7 +70,7 @@ func TestFreshListingAnswersLookups(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.seed(10, numbered("d/%d"))
 		r.list("d")
-		r.cache.Created(backend.Entry{Ref: backend.Ref{Path: "d/new"}, Attrs: mode(0o700)})
+		r.cache.Created(backend.Entry{Path: "d/new", Attrs: mode(0o700)})
 		r.stat("d/3")
 		for _, path := range []string{"d/absent", "d/new/absent"} {
 			if _, found := r.lookup(path); found {

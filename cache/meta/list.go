@@ -3,6 +3,7 @@ package meta
 import (
 	"context"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/mountfs/mountfs/backend"
@@ -109,10 +110,8 @@ func (c *Cache) child(cur *cursor, d *directory, key string, item fact) (backend
 	_, name := backend.Split(e.Path)
 	if e.Kind == backend.Dir {
 		stem := backend.Component(name)
-		for _, yielded := range cur.dirs {
-			if yielded == stem {
-				return backend.Entry{}, nil
-			}
+		if slices.Contains(cur.dirs, stem) {
+			return backend.Entry{}, nil
 		}
 		cur.dirs = append(cur.dirs, stem)
 		return e, nil

@@ -213,7 +213,7 @@ func divide(pages []placedPage, dir string, items []backend.Item, skip int, lo, 
 				n++
 			}
 			descend(key, items[:n])
-			item = backend.Item{Key: item.Key[:skip+len(key)], Entry: backend.Entry{Kind: backend.Dir}}
+			item = backend.Item{Key: item.Key[:skip+len(key)], Kind: backend.Dir}
 		}
 		own, items = append(own, item), items[n:]
 	}

@@ -21,7 +21,7 @@ type tour struct {
 // run goes on until visit returns false or a listing fails.
 func (t tour) run(ctx context.Context, visit func(backend.Entry) bool) {
 	for at := t.from; at.Path != t.root; {
-		dir := backend.Entry{Ref: backend.Ref{Path: backend.Parent(at.Path)}, Kind: backend.Dir}
+		dir := backend.Entry{Path: backend.Parent(at.Path), Kind: backend.Dir}
 		if !t.through(ctx, t.dirs.ListAfter(ctx, at), visit) ||
 			t.wrap && !t.through(ctx, before(at, t.dirs.List(ctx, dir.Path)), visit) {
 			return

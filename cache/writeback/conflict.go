@@ -45,7 +45,7 @@ func (q *Queue) conflictName(path string) string {
 			name = strings.ToValidUTF8(name[:room], "")
 		}
 		saved := backend.Join(dir, "."+name+suffix)
-		if q.store.Validate(backend.Entry{Ref: backend.Ref{Path: saved + rangesSuffix}}) == nil || dir == q.store.Caps(path).Root {
+		if q.store.Validate(backend.Entry{Path: saved + rangesSuffix}) == nil || dir == q.store.Caps(path).Root {
 			return saved
 		}
 		dir = backend.Parent(dir) // the key would be too long

@@ -189,7 +189,7 @@ func (r *entryRecord) entry() *backend.Entry {
 		return nil
 	}
 	return &backend.Entry{
-		Ref: backend.Ref{Path: r.Path, Version: r.Version}, Kind: r.Kind, Size: r.Size, Modified: r.Modified.time(),
+		Path: r.Path, Version: r.Version, Kind: r.Kind, Size: r.Size, Modified: r.Modified.time(),
 		Attrs: r.Attrs.attrs(), Class: r.Class,
 	}
 }

@@ -65,7 +65,7 @@ func (m *TreeMove) renameInStore(ctx context.Context) error {
 		return err
 	}
 	// From here on the caller must learn the outcome, whatever signal it gets.
-	source := backend.Entry{Ref: backend.Ref{Path: m.from}, Kind: backend.Dir}
+	source := backend.Entry{Path: m.from, Kind: backend.Dir}
 	_, err = q.mover.Move(q.ctx, q.store, source, backend.Target{Path: m.to, If: backend.Any()}, false)
 	q.meta.Forget(m.to)
 	if err != nil {
@@ -137,11 +137,11 @@ func viewOf(r *rev) View {
 	if r == nil {
 		return View{}
 	}
-	return View{Info: Info{Kind: r.kind, Size: r.size, Attrs: r.attrs}, rev: r}
+	return View{Kind: r.kind, Size: r.size, Attrs: r.attrs, rev: r}
 }
 
 func impliedDir(path string) View {
-	return viewOf(storedRev(backend.Entry{Ref: backend.Ref{Path: path}, Kind: backend.Dir}))
+	return viewOf(storedRev(backend.Entry{Path: path, Kind: backend.Dir}))
 }
 
 func (m *TreeMove) listStore(ctx context.Context, opaque map[string]bool) error {

@@ -29,7 +29,7 @@ func infoOf(e backend.Entry) Info {
 }
 
 func (i Info) entry(path string) backend.Entry {
-	return backend.Entry{Ref: backend.Ref{Path: path}, Kind: i.Kind, Size: i.Size, Attrs: i.Attrs}
+	return backend.Entry{Path: path, Kind: i.Kind, Size: i.Size, Attrs: i.Attrs}
 }
 
 // View is what a path held at one moment, in the store plus the queue.
@@ -72,7 +72,7 @@ func (q *Queue) Lookup(ctx context.Context, path string) (View, error) {
 	}
 	e, until, err := q.meta.Lookup(ctx, path)
 	if errors.Is(err, fs.ErrNotExist) && implied {
-		e, err = backend.Entry{Ref: backend.Ref{Path: path}, Kind: backend.Dir}, nil
+		e, err = backend.Entry{Path: path, Kind: backend.Dir}, nil
 	}
 	if v.Until = until; err == nil {
 		v.rev, v.Info = storedRev(e), infoOf(e)

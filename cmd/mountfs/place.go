@@ -75,7 +75,7 @@ func find(ctx context.Context, path string) (t target, err error) {
 		return t, fmt.Errorf("%s is in no mountfs mount, and is no state folder%s", term.Quote(path), leftBehind(path))
 	}
 	if t.Client, err = control.DialState(ctx, path); err != nil {
-		return target{place: place{state: path}}, err
+		return target{state: path}, err
 	}
 	return t.described(ctx)
 }

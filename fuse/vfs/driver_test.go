@@ -288,7 +288,7 @@ func (d *driver) chmod() error {
 	}
 	a, err := d.rig.stat(path)
 	if err == nil {
-		_, err = d.rig.SetAttr(ctx, user, a.Node, vfs.Change{Attrs: backend.Attrs{Has: backend.FieldMode, Mode: n.shown.mode}})
+		_, err = d.rig.SetAttr(ctx, user, a.Node, vfs.Change{Has: backend.FieldMode, Mode: n.shown.mode})
 	}
 	return err
 }

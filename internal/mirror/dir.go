@@ -92,7 +92,7 @@ func (d *dir) prepare() error {
 			return err
 		}
 	}
-	if want, err = p.wanted(backend.Entry{Ref: backend.Ref{Path: d.path}, Kind: backend.Dir, Attrs: want}); err != nil {
+	if want, err = p.wanted(backend.Entry{Path: d.path, Kind: backend.Dir, Attrs: want}); err != nil {
 		return err
 	}
 	isNew := have == nil && (!p.dstCaps.Flat || d.listed && d.dst == nil || d.parent == nil && !p.destUsed)

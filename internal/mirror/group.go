@@ -48,7 +48,7 @@ func (k *pack) entry(path string, codec Codec) backend.Entry {
 		attrs.Mode = 0
 	}
 	version := backend.Version(fmt.Sprintf("1-%.16x", recipe.Sum(nil)))
-	return backend.Entry{Ref: backend.Ref{Path: path, Version: version}, Size: k.size, Modified: attrs.Mtime, Attrs: &attrs}
+	return backend.Entry{Path: path, Version: version, Size: k.size, Modified: attrs.Mtime, Attrs: &attrs}
 }
 
 // walkPacks is walk for a run that packs. It must see all of the source before it can say what the outputs are.
@@ -152,7 +152,7 @@ func planDirs(planned map[string]pair, inSource map[string]*backend.Entry) error
 			} else if ok {
 				break
 			}
-			planned[dir] = pair{src: cmp.Or(inSource[dir], &backend.Entry{Ref: backend.Ref{Path: dir}, Kind: backend.Dir})}
+			planned[dir] = pair{src: cmp.Or(inSource[dir], &backend.Entry{Path: dir, Kind: backend.Dir})}
 		}
 	}
 	return nil

@@ -142,7 +142,7 @@ func (p *pass) walk(withDest bool, visit func(pair) error) error {
 func (p *pass) lookUpAll(names []string, withDest bool) []pair {
 	pairs := make([]*pair, len(names))
 	for i, name := range names {
-		pairs[i] = &pair{src: &backend.Entry{Ref: backend.Ref{Path: name}}}
+		pairs[i] = &pair{src: &backend.Entry{Path: name}}
 	}
 	each(p.ctx, p.Jobs, pairs, func(found *pair) {
 		name := found.src.Path
@@ -181,7 +181,7 @@ func find(ctx context.Context, s backend.Store, path string, kind backend.Kind) 
 	if implied, err := IsDir(ctx, s, path); !implied {
 		return nil, err
 	}
-	return &backend.Entry{Ref: backend.Ref{Path: path}, Kind: backend.Dir}, nil
+	return &backend.Entry{Path: path, Kind: backend.Dir}, nil
 }
 
 // A cursor is the next entry of a listing that is fetched ahead, so that the two sides are listed at once.

@@ -27,7 +27,7 @@ func newStore(flat bool) *memory.Store {
 
 func newRig(t *testing.T, srcFlat, dstFlat bool) *rig {
 	r := &rig{T: t, src: newStore(srcFlat), dst: newStore(dstFlat)}
-	r.Config = Config{Source: r.src, Dest: r.dst, Dir: "out", Cache: t.TempDir(), Options: Options{Jobs: 4}}
+	r.Config = Config{Source: r.src, Dest: r.dst, Dir: "out", Cache: t.TempDir(), Jobs: 4}
 	return r
 }
 

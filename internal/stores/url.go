@@ -108,15 +108,15 @@ func parse(text string) (URL, error) {
 
 // withBucket takes the keys out of Host, and checks what remains.
 func (u URL) withBucket() (URL, error) {
-	if at := strings.LastIndexByte(u.Host, '@'); at >= 0 {
-		key, secret, _ := strings.Cut(u.Host[:at], ":")
+	if keys, bucket, found := strings.CutLast(u.Host, "@"); found {
+		key, secret, _ := strings.Cut(keys, ":")
 		var keyErr, secretErr error
 		u.accessKey, keyErr = url.PathUnescape(key)
 		u.secretKey, secretErr = url.PathUnescape(secret)
 		if keyErr != nil || secretErr != nil || key == "" || secret == "" {
 			return URL{}, errors.New("write keys as KEY:SECRET@BUCKET, with %2F for a slash and %25 for a percent sign")
 		}
-		u.Host = u.Host[at+1:]
+		u.Host = bucket
 	}
 	u.Path = strings.TrimRight(u.Path, "/")
 	switch {

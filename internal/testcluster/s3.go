@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -148,8 +149,8 @@ func (b *Bucket) remove() {
 			break
 		}
 		var doomed types.Delete
-		for i := len(page.Contents) - 1; i >= 0; i-- {
-			doomed.Objects = append(doomed.Objects, types.ObjectIdentifier{Key: page.Contents[i].Key})
+		for _, v := range slices.Backward(page.Contents) {
+			doomed.Objects = append(doomed.Objects, types.ObjectIdentifier{Key: v.Key})
 		}
 		_, _ = b.Client.DeleteObjects(ctx, &s3.DeleteObjectsInput{Bucket: &b.Name, Delete: &doomed})
 	}
