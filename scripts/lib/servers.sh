@@ -18,7 +18,8 @@ await() {
 	done
 }
 
-listening_address() { ss -Hltnp | awk -v owner="pid=$1," 'index($0, owner) { print $4; exit }'; }
+# listening_address reads to the end: if ss died of SIGPIPE, await would ask again, and print the address twice.
+listening_address() { ss -Hltnp | awk -v owner="pid=$1," 'index($0, owner) && !found++ { print $4 }'; }
 
 # isolate keeps the tests away from the accounts and clusters of whoever runs them.
 isolate() {
