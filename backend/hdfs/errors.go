@@ -45,7 +45,8 @@ func classify(err error) error {
 	if wrapped, ok := err.(*fs.PathError); ok { //nolint:errorlint // only the library's outer layer, which may name a hidden file
 		err = wrapped.Err
 	}
-	if remote, ok := errors.AsType[remoteError](err); ok {
+	// An exception inside an unsent request's error is about one NameNode or its greeting, not about the request.
+	if remote, ok := errors.AsType[remoteError](err); ok && !unsent(err) {
 		return classifyRemote(remote.Exception(), remote.Message())
 	}
 	_, network := errors.AsType[net.Error](err)
