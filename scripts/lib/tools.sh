@@ -64,21 +64,22 @@ install_jdk() {
 		"or Temurin $jdk_version from https://adoptium.net, and set JAVA_HOME to its folder"
 }
 
-# install_jars LIST fetches the jars that LIST pins and adds them to the class path of `hadoop`.
+# install_jars LIST fetches the jars that LIST pins and prints their class path.
 install_jars() {
-	local sum coordinates group name version jar
+	local sum coordinates group name version jar jars=()
 	mkdir -p "$cache/jars"
 	while read -r sum coordinates; do
 		IFS=: read -r group name version <<<"$coordinates"
 		jar=$cache/jars/$name-$version.jar
 		if [[ ! -f $jar ]]; then
 			say "downloading $coordinates into $cache/jars"
-			curl -fsSL --retry 3 -o "$jar.$$" "$maven/${group//.//}/$name/$version/${jar##*/}"
+			curl -fsSL --retry 3 -o "$jar.$$" "$maven/${group//.//}/$name/$version/${jar##*/}" || die "could not download $coordinates"
 			sha256sum --status -c <<<"$sum $jar.$$" || { rm "$jar.$$" && die "$coordinates does not match its checksum in $1"; }
 			mv "$jar.$$" "$jar"
 		fi
-		export MOUNTFS_TEST_CLASSPATH=${MOUNTFS_TEST_CLASSPATH:+$MOUNTFS_TEST_CLASSPATH:}$jar
+		jars+=("$jar")
 	done < <(grep -v '^#' "$1")
+	(IFS=: && echo "${jars[*]}")
 }
 
 require_go() { command -v go >/dev/null || die "Go is missing: see https://go.dev/doc/install"; }
@@ -116,7 +117,8 @@ install_tools() {
 	require_go
 	install_packages "${packages[@]}"
 	install_jdk
-	install_jars "$lib/jars.txt"
+	MOUNTFS_TEST_CLASSPATH=$(install_jars "$lib/jars.txt")
+	export MOUNTFS_TEST_CLASSPATH
 	install_versitygw
 	install_python
 	PATH=$lib/bin:$PATH
