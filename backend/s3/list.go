@@ -65,6 +65,9 @@ func (s *Store) next(ctx context.Context, c *cursor) (items []backend.Item, more
 		if err != nil {
 			return nil, false, err
 		}
+		if strings.Contains(p.token, replacement) { // it is a key that XML could not carry, and would skip others
+			p.token = ""
+		}
 		// Common prefixes come apart from objects, and some servers repeat the one in which the last page ended.
 		slices.SortStableFunc(p.items, func(a, b backend.Item) int { return strings.Compare(a.Key, b.Key) })
 		seen := 0

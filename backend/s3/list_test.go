@@ -80,7 +80,18 @@ func TestMarkersAreDirectories(t *testing.T) {
 }
 
 func TestControlCharactersAreRecovered(t *testing.T) {
-	r := newRig(t)
+	t.Run("encoded", func(t *testing.T) { listsControlCharacters(t, newRig(t)) })
+	t.Run("garbled", func(t *testing.T) {
+		r := newRig(t)
+		r.intercept(func(w http.ResponseWriter, req *http.Request, _ testcluster.Request, server http.Handler) {
+			req.URL.RawQuery = strings.Replace(req.URL.RawQuery, "encoding-type=url&", "", 1)
+			server.ServeHTTP(w, req)
+		})
+		listsControlCharacters(t, r)
+	})
+}
+
+func listsControlCharacters(t *testing.T, r *rig) {
 	keys := []string{"a\x01", "a\x02\x03", "a\x02\x03x", "a\x13", "ab", "a\uFFFD", "d\x05/f\x06", "d\x05/g", "e"}
 	for _, key := range keys {
 		r.seed(key)

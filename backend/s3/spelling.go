@@ -7,7 +7,7 @@ import (
 	"github.com/mountfs/mountfs/backend"
 )
 
-// A server that cannot percent-encode a listing, such as versitygw, shows U+FFFD for each character that XML cannot
+// A server that cannot percent-encode a listing, such as an older versitygw, shows U+FFFD for each character that XML cannot
 // carry. A name read that way would open nothing, so the store asks which character it is. That takes up to 32
 // requests for each, and no request for any other key.
 
@@ -30,9 +30,6 @@ func garble(key string) string {
 
 // respell gives the items of p, the page at c, their true keys. It drops those that have gone since.
 func (s *Store) respell(ctx context.Context, c *cursor, p *page) error {
-	if strings.Contains(p.token, replacement) {
-		p.token = "" // it is a key too
-	}
 	shownPrefix := garble(c.prefix)
 	previous := map[bool]string{true: c.after, false: c.after} // objects are in order, and so are common prefixes
 	kept := p.items[:0]
