@@ -2,9 +2,22 @@ package transfer
 
 import (
 	"context"
+	"errors"
 
 	"github.com/mountfs/mountfs/backend"
 )
+
+// Mkdir is s.Mkdir for a directory whose own object was own. It keeps the bytes of that: web sites have the page
+// of a folder there.
+func Mkdir(ctx context.Context, s backend.Store, own backend.Entry, path string, attrs *backend.Attrs) (backend.Entry, error) {
+	if s.Caps(path).Flat && own.Size > 0 && attrs != nil {
+		t := backend.Target{Path: path, Kind: backend.Dir, If: backend.Any(), Attrs: attrs}
+		if e, err := s.Copy(ctx, backend.OriginOf(s, own), t); !errors.Is(err, errors.ErrUnsupported) {
+			return e, err
+		}
+	}
+	return s.Mkdir(ctx, path, attrs)
+}
 
 // Carries reports whether e, in a store with those caps, is known to have the wanted attributes already.
 func Carries(caps backend.Caps, e backend.Entry, want *backend.Attrs) bool {

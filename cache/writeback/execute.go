@@ -9,6 +9,7 @@ import (
 
 	"github.com/mountfs/mountfs/backend"
 	"github.com/mountfs/mountfs/backend/listing"
+	"github.com/mountfs/mountfs/backend/transfer"
 )
 
 // execute carries out o and tells the metadata cache. Ops before it on its paths have ended, so the revs that it
@@ -82,13 +83,7 @@ func (q *Queue) storeDir(ctx context.Context, o *op) (e backend.Entry, err error
 		return e, err
 	}
 	err = q.withParents(ctx, o.path, func() (err error) {
-		if o.flat && own.Size > 0 && attrs != nil { // web sites keep the page of a folder there
-			t := backend.Target{Path: o.path, Kind: backend.Dir, If: backend.Any(), Attrs: attrs}
-			if e, err = q.store.Copy(ctx, backend.OriginOf(q.store, own), t); !errors.Is(err, errors.ErrUnsupported) {
-				return err
-			}
-		}
-		e, err = q.store.Mkdir(ctx, o.path, attrs)
+		e, err = transfer.Mkdir(ctx, q.store, own, o.path, attrs)
 		return err
 	})
 	switch {

@@ -175,6 +175,9 @@ func (m *TreeMove) fit(ctx context.Context) error {
 	crosses := q.store.Caps(m.from).Root != q.store.Caps(m.to).Root
 	for _, path := range slices.Sorted(maps.Keys(m.entries)) {
 		v := m.entries[path]
+		if crosses && v.Kind == backend.Dir && v.Size > 0 && q.store.Caps(path).Flat {
+			return fmt.Errorf("the object %q holds bytes, which a directory cannot take to another store: %w", path+"/", syscall.EPERM)
+		}
 		if crosses && v.Attrs == nil {
 			var err error
 			if v, err = q.describe(ctx, v); err != nil {

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mountfs/mountfs/backend"
+	"github.com/mountfs/mountfs/backend/transfer"
 )
 
 const (
@@ -121,7 +123,9 @@ func (d *dir) mark(have *backend.Entry, want *backend.Attrs, isNew bool) error {
 	}
 	attrs := p.over(want, base)
 	if have == nil || !attrs.Equal(have.Attrs) {
-		e, err := p.Dest.Mkdir(p.ctx, p.dest(d.path), attrs)
+		own := *cmp.Or(have, &backend.Entry{})
+		own.Path = p.dest(d.path)
+		e, err := transfer.Mkdir(p.ctx, p.Dest, own, own.Path, attrs)
 		if err != nil {
 			return err
 		}

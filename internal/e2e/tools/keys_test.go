@@ -53,6 +53,18 @@ func TestFolderObjectKeepsItsBytes(t *testing.T) {
 	equal(t, "the folders' bytes", string(b.Get("moved/"))+" "+string(b.Get("moved/blog/")), "home blog")
 	m.afresh()
 	m.prints(`stat -c %a $M/moved`, "750")
+	m.run(`mkdir -p tree/blog; touch tree/blog/synced; chmod 700 tree/blog; mountfs sync tree ` + b.URL + `/moved`)
+	equal(t, "the folders' bytes after a sync", string(b.Get("moved/"))+" "+string(b.Get("moved/blog/")), "home blog")
+}
+
+func TestFolderObjectWithBytesStaysInItsStore(t *testing.T) {
+	t.Parallel()
+	b := newLooseBucket(t)
+	b.Put("site/blog/", []byte("blog"))
+	m := newMountPoint(t, b)
+	m.Start("lake="+b.URL, "disk=file://"+t.TempDir())
+	m.fails(`mv $M/lake/site $M/disk/`, "Operation not permitted")
+	m.stores("site/blog/")
 }
 
 func TestKeysThatAreNoPaths(t *testing.T) {
