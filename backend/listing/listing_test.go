@@ -241,7 +241,10 @@ func TestSlowCallerBoundsRequests(t *testing.T) {
 		}
 		for _, c := range []struct{ taken, requests int }{{1, 1}, {2000, 320}} {
 			n := 0
-			for range listing.Dir(t.Context(), s, "") {
+			for _, err := range listing.Dir(t.Context(), s, "") {
+				if err != nil {
+					t.Fatal(err)
+				}
 				if n++; n == c.taken {
 					time.Sleep(time.Hour)
 					break

@@ -112,7 +112,8 @@ func (s suite) list() {
 		s.ok(err)
 		s.keys(items, want...)
 	}
-	for range s.store.List(s.Context(), backend.Query{Dir: "d", Limit: 1}) {
+	for _, err := range s.store.List(s.Context(), backend.Query{Dir: "d", Limit: 1}) {
+		s.ok(err)
 		break // a store that went on would make this panic
 	}
 }

@@ -42,7 +42,10 @@ func TestOneTreeSpansTheStores(t *testing.T) {
 		t.Errorf("listed %q", got)
 	}
 	got = nil
-	for page := range u.List(t.Context(), backend.Query{After: "cluster", Limit: 1}) {
+	for page, err := range u.List(t.Context(), backend.Query{After: "cluster", Limit: 1}) {
+		if err != nil {
+			t.Fatal(err)
+		}
 		got = append(got, page.Items[0].Key)
 	}
 	if !slices.Equal(got, []string{"lake", "mirror"}) {
