@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -84,8 +85,14 @@ func TestControlCharactersAreRecovered(t *testing.T) {
 	t.Run("garbled", func(t *testing.T) {
 		r := newRig(t)
 		r.intercept(func(w http.ResponseWriter, req *http.Request, _ testcluster.Request, server http.Handler) {
-			req.URL.RawQuery = strings.Replace(req.URL.RawQuery, "encoding-type=url&", "", 1)
-			server.ServeHTTP(w, req)
+			if !req.URL.Query().Has("list-type") {
+				server.ServeHTTP(w, req)
+				return
+			}
+			reply := httptest.NewRecorder()
+			server.ServeHTTP(reply, req)
+			plain, _ := url.PathUnescape(strings.Replace(reply.Body.String(), "<EncodingType>url</EncodingType>", "", 1))
+			fmt.Fprint(w, garble(plain))
 		})
 		listsControlCharacters(t, r)
 	})
