@@ -281,3 +281,30 @@ func TestSilentNameNodeIsPassedOver(t *testing.T) {
 		"dfs.ha.namenodes.pair": "a,b", "dfs.namenode.rpc-address.pair.a": silent.address, "dfs.namenode.rpc-address.pair.b": dir.Authority,
 	}})
 }
+
+// The library asks for the blocks again at each seek in a file that has none.
+func TestAnOpenFileIsMeasuredWithOneRequest(t *testing.T) {
+	t.Parallel()
+	dir, r, s := relayed(t)
+	theirs, err := dir.Client.Create(dir.Join("log"))
+	must(t, err)
+	defer theirs.Close()
+	var asked atomic.Int32
+	var count func()
+	count = func() {
+		asked.Add(1)
+		r.pause("getBlockLocations", count)
+	}
+	r.pause("getBlockLocations", count)
+	for _, text := range []string{"", "flushed"} {
+		if text != "" {
+			_, err = theirs.Write([]byte(text))
+			must(t, errors.Join(err, theirs.Sync()))
+		}
+		e, err := s.Stat(t.Context(), "log", backend.File)
+		must(t, err)
+		if n := asked.Swap(0); e.Size != int64(len(text)) || n != 1 {
+			t.Errorf("%q was found to have %d bytes, with %d requests for its blocks", text, e.Size, n)
+		}
+	}
+}

@@ -53,8 +53,11 @@ func (s *Store) openRange(ctx context.Context, c *client, path string, v version
 	case n == 0:
 		return f, nil
 	default:
-		if err = locate(f); err == nil && (!reaches(f, int64(v.size)) || !reaches(f, off)) {
+		var length int64
+		if length, err = readable(f); err == nil && length < max(int64(v.size), off) {
 			err = backend.ErrChanged
+		} else if err == nil {
+			_, err = f.Seek(off, io.SeekStart)
 		}
 	}
 	if err != nil || byID {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"sort"
 	"time"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
@@ -108,24 +107,10 @@ func (c *client) measure(path string, st *status) {
 }
 
 func measure(f *gohdfs.FileReader, st *status) {
-	if locate(f) != nil {
-		return
+	if length, err := readable(f); err == nil {
+		st.Length = new(uint64(length))
 	}
-	// The library keeps the length to itself, but will not seek past it. Seeking sends nothing.
-	listed := int64(st.GetLength())
-	more := sort.Search(2*int(st.GetBlocksize()), func(n int) bool { return !reaches(f, listed+int64(n)+1) })
-	st.Length = new(uint64(listed) + uint64(more))
 }
 
-// locate makes the library fetch the list of a file's blocks.
-func locate(f *gohdfs.FileReader) error {
-	if _, err := f.Read(nil); err != io.EOF { //nolint:errorlint // a wrapped one is a broken connection
-		return err
-	}
-	return nil
-}
-
-func reaches(f *gohdfs.FileReader, off int64) bool {
-	_, err := f.Seek(off, io.SeekStart)
-	return err == nil
-}
+// readable fetches the list of a file's blocks, and returns its length with what a writer has flushed.
+func readable(f *gohdfs.FileReader) (int64, error) { return f.Seek(0, io.SeekEnd) }
