@@ -62,6 +62,7 @@ func (s *Server) dispatch(c *call, request fuse.Request) error {
 		return s.changed(r, s.fs.Fsync(c, node))
 	case *fuse.ReleaseRequest:
 		_ = s.fs.Release(vfs.HandleID(r.Handle)) // no caller is left to hear, and the FS has logged it
+		s.readable.add(r.Node, r.Flags, -1)
 		r.Respond()
 
 	case *fuse.ForgetRequest:

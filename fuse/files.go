@@ -2,6 +2,7 @@ package fuse
 
 import (
 	"encoding/binary"
+	"sync"
 	"syscall"
 
 	"bazil.org/fuse"
@@ -16,6 +17,7 @@ const noFlush fuse.OpenResponseFlags = 1 << 5
 func (s *Server) create(c *call, dir vfs.NodeID, r *fuse.CreateRequest) error {
 	attr, handle, err := s.fs.Create(c, c.Caller, dir, r.Name, unixMode(r.Mode), int(r.Flags))
 	if s.keepPinned(); err == nil {
+		s.readable.add(fuse.NodeID(attr.Node), r.Flags, 1)
 		s.device.answer(r, entryReply(attr).opened(handle, fuse.OpenKeepCache))
 	}
 	return err
@@ -37,6 +39,7 @@ func (s *Server) open(c *call, node vfs.NodeID, r *fuse.OpenRequest) (err error)
 		s.keepPinned()
 	}
 	if err == nil {
+		s.readable.add(r.Node, r.Flags, 1)
 		r.Respond(&fuse.OpenResponse{Handle: fuse.HandleID(handle), Flags: flags})
 	}
 	return err
@@ -74,7 +77,7 @@ func (s *Server) readdir(c *call, r *fuse.ReadRequest) error {
 func (s *Server) write(c *call, r *fuse.WriteRequest) error {
 	err := s.fs.Write(c, c.Caller, vfs.HandleID(r.Handle), r.Data, r.Offset, r.Flags&fuse.WriteKillSUIDGID != 0)
 	if err == nil {
-		s.dropBehind(r)
+		defer s.dropBehind(r.Node, r.Offset, len(r.Data)) // once the write holds no page
 		r.Respond(&fuse.WriteResponse{Size: len(r.Data)})
 	}
 	return err
@@ -82,11 +85,38 @@ func (s *Server) write(c *call, r *fuse.WriteRequest) error {
 
 // dropBehind frees the kernel's pages behind a writer of a large file. Until that is stored the state folder's pages
 // hold the same bytes, and a copy that went on filling new memory would be slower and push out all else.
-func (s *Server) dropBehind(r *fuse.WriteRequest) {
+// It spares a file that is open for reading: it would wait for each page that a read has yet to fill.
+func (s *Server) dropBehind(node fuse.NodeID, off int64, n int) {
 	const kept, step = 64 << 20, 4 << 20
-	if at := (r.Offset + int64(len(r.Data))) / step * step; at > r.Offset && at-step >= kept && r.FileFlags.IsWriteOnly() {
-		go s.conn.InvalidateNode(r.Node, at-step, step) //nolint:errcheck // it fails only if the kernel has none
+	if at := (off + int64(n)) / step * step; at > off && at-step >= kept && !s.readable.has(node) {
+		go s.conn.InvalidateNode(node, at-step, step) //nolint:errcheck // it fails only if the kernel has none
 	}
+}
+
+// readable counts the handles through which each node may be read.
+type readable struct {
+	mu      sync.Mutex // guards handles
+	handles map[fuse.NodeID]int
+}
+
+func (r *readable) add(node fuse.NodeID, flags fuse.OpenFlags, n int) {
+	if flags.IsWriteOnly() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.handles == nil {
+		r.handles = map[fuse.NodeID]int{}
+	}
+	if r.handles[node] += n; r.handles[node] == 0 {
+		delete(r.handles, node)
+	}
+}
+
+func (r *readable) has(node fuse.NodeID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.handles[node] > 0
 }
 
 func (s *Server) fallocate(c *call, r *fuse.FAllocateRequest) error {

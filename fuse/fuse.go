@@ -55,6 +55,8 @@ type Server struct {
 	closed  bool         // guarded by serving
 	waits   waits
 	pin     pin
+
+	readable readable
 }
 
 // Available says why this machine or user cannot mount, if so.
