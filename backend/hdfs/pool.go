@@ -24,7 +24,7 @@ const (
 	callsAtOnce = 64
 	// maxIdle is short because even an idle client calls the NameNode every second.
 	maxIdle = 10 * time.Second
-	// maxAge is well within the life of the key for encrypted transfers, which a client fetches only once.
+	// maxAge is well within the life of the key for encrypted transfers, which a client keeps until it expires.
 	maxAge = 30 * time.Minute
 	// headStart is how long a NameNode may be silent before the next is tried as well.
 	headStart = time.Second
