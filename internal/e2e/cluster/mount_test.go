@@ -318,7 +318,8 @@ func TestFiveMinuteTickets(t *testing.T) {
 	m.refuses(t, "ls $H", "Permission denied")
 	m.sh(t, "grep kinit "+m.messages)
 	login("expired", "")
-	for name, m := range mounts {
+	for _, name := range []string{"expired", "renewed", "keytab"} { // first the one whose new ticket runs out too
+		m := mounts[name]
 		m.sh(t, "grep early $H/"+name+"; cp f $H/"+name+"; mountfs unmount $H --timeout 2m")
 		c.holds(t, m.root+"/"+name, large)
 	}
