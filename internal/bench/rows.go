@@ -24,6 +24,7 @@ type row struct {
 	// direct has the command of each tool that needs no mount. It finds URLs in $SRC and $DST.
 	direct   map[string]string
 	rerun    bool // the direct command is run twice, and timed the second time
+	flush    bool // the time includes a flush of the local disk
 	optional bool // run only if named
 	patience int  // multiplies the group's
 }
@@ -125,6 +126,7 @@ var groups = []group{
 		{name: "sync-rerun", title: "20,000 small files to S3, again", from: onDisk, to: onS3, given: manyFiles, direct: syncUp, rerun: true},
 		{name: "sync-big-up", title: "2 GiB to S3", from: onDisk, to: onS3, given: blobs(1, 2*gib), direct: syncUp},
 		{name: "sync-big-down", title: "2 GiB from S3", from: onS3, to: onDisk, given: blobs(1, 2*gib), direct: syncDown},
+		{name: "sync-big-flushed", title: "2 GiB from S3, until the disk has it", from: onS3, to: onDisk, given: blobs(1, 2*gib), direct: syncDown, flush: true},
 		{name: "sync-hdfs", title: "1,000 small files from HDFS to S3", from: onHDFS, to: onS3, given: smallTree, direct: map[string]string{"mountfs": mountfsSync, "distcp": distcp}},
 		{
 			name: "sync-million", title: "a million files to S3, again", from: onDisk, to: onS3, given: files(1_000_000, 8, nested(1000)),

@@ -61,7 +61,7 @@ var tools = map[string]tool{
 const (
 	mountfsSync = `mountfs sync --cache-dir "$CACHE" --endpoint "$ENDPOINT" "$SRC/data" "$DST/data"`
 	rcloneSync  = `rclone sync "${SRC/#s3:\/\//:s3:}/data" "${DST/#s3:\/\//:s3:}/data" --config /dev/null --transfers 256 --checkers 64` +
-		` --fast-list --update --ignore-checksum --s3-no-head-object --multi-thread-streams 16` + rcloneS3
+		` --fast-list --update --ignore-checksum --multi-thread-streams 16` + rcloneS3
 	s5cmdSync = `s5cmd --endpoint-url "$ENDPOINT" --log error --numworkers 256 sync --concurrency 16 --part-size 16 `
 	distcp    = `HADOOP_CLASSPATH=$MOUNTFS_TEST_S3A_CLASSPATH hadoop distcp -Dfs.s3a.endpoint="$ENDPOINT" -Dfs.s3a.endpoint.region=us-east-1` +
 		` -Dfs.s3a.path.style.access=true -Dfs.s3a.aws.credentials.provider=software.amazon.awssdk.auth.credentials.EnvironmentVariableCredentialsProvider` +
@@ -73,7 +73,9 @@ var (
 	hadoopGet  = map[string]string{"hadoop": `hadoop fs -get -t 16 "$SRC/data" "$DST/"`}
 	hadoopList = map[string]string{"hadoop": `exec hadoop fs -ls "$SRC/data" > >(` + sizesAndNames + `)`}
 	syncUp     = map[string]string{"mountfs": mountfsSync, "rclone": rcloneSync, "s5cmd": s5cmdSync + `"$SRC/data/" "$DST/data/"`}
-	syncDown   = map[string]string{"mountfs": mountfsSync, "rclone": rcloneSync, "s5cmd": s5cmdSync + `"$SRC/data/*" "$DST/data/"`}
+	syncDown   = map[string]string{
+		"mountfs": mountfsSync, "rclone": rcloneSync + ` --s3-no-head-object`, "s5cmd": s5cmdSync + `"$SRC/data/*" "$DST/data/"`,
+	}
 )
 
 func installed(name string) bool {

@@ -151,18 +151,22 @@ func (t *trial) measure(ctx context.Context, direct string) (r result, err error
 
 // calm gets the work that earlier steps have left out of the way, and returns the time that the tool takes to start.
 func (t *trial) calm(ctx context.Context) (time.Duration, error) {
-	dir, err := os.Open(t.dir)
-	if err != nil {
-		return 0, err
-	}
-	defer dir.Close()
 	runtime.GC()
-	if err := unix.Syncfs(int(dir.Fd())); err != nil || t.tool.startUp == "" {
+	if err := t.flushDisk(); err != nil || t.tool.startUp == "" {
 		return 0, err
 	}
 	began := time.Now()
-	_, err = run(ctx, t.tool.startUp, t.env)
+	_, err := run(ctx, t.tool.startUp, t.env)
 	return time.Since(began), err
+}
+
+func (t *trial) flushDisk() error {
+	dir, err := os.Open(t.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return unix.Syncfs(int(dir.Fd()))
 }
 
 // perform runs a script, and returns the time until it had ended and the destination held the right files.
@@ -176,8 +180,15 @@ func (t *trial) perform(ctx context.Context, script string, late error) (*proces
 	} else if err != nil {
 		return nil, 0, fmt.Errorf("%w: %w", errTool, err)
 	}
+	took := p.ended.Sub(began)
+	if t.flush {
+		if err := t.flushDisk(); err != nil {
+			return nil, 0, err
+		}
+		took = time.Since(began)
+	}
 	stored, err := t.awaitStored(ctx)
-	return p, max(p.ended.Sub(began), stored.Sub(began)), err
+	return p, max(took, stored.Sub(began)), err
 }
 
 // awaitStored checks the destination. If a daemon may still be writing to it, it waits, and returns when that was done.
