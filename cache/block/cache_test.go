@@ -178,3 +178,17 @@ func TestWarm(t *testing.T) {
 		}
 	})
 }
+
+// A handle changes its reader when its file is stored again, while other reads may be about to use the old one.
+func TestAClosedReaderReadsButNotAhead(t *testing.T) {
+	run(t, Options{}, func(r *rig) {
+		f := r.file("f", 8*mib)
+		reader := r.cache.Open(f.Entry)
+		reader.Close()
+		r.must(r.read(r.Context(), reader, f, 0, largeRead))
+		time.Sleep(time.Minute)
+		if got := r.cache.Stats().FetchedBytes; got != largeRead {
+			r.Errorf("it fetched %d bytes", got)
+		}
+	})
+}

@@ -72,10 +72,12 @@ func (r *Reader) begin(x extent) error {
 	c := r.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || r.closed {
+	if c.closed {
 		return fs.ErrClosed
 	}
-	c.users.Add(1)
+	if c.users.Add(1); r.closed {
+		return nil
+	}
 	missed := c.table.gap(r.file.key, x).len() > 0
 	if missed {
 		c.stats.Misses++
@@ -150,7 +152,7 @@ func (c *Cache) release(b *block) {
 	c.table.unpin(b)
 }
 
-// Close cancels the read-ahead. It does not wait.
+// Close cancels the read-ahead. It does not wait, and a read that comes late still gets its bytes.
 func (r *Reader) Close() {
 	c := r.cache
 	c.mu.Lock()
