@@ -47,6 +47,14 @@ type block struct {
 	arrived chan struct{} // closed when it has that; nil if nobody waits
 }
 
+func buffersOf(blocks []*block) [][]byte {
+	bufs := make([][]byte, len(blocks))
+	for i, b := range blocks {
+		bufs[i] = b.buf
+	}
+	return bufs
+}
+
 // publish announces that n bytes have arrived, or with an error that no more will.
 func (b *block) publish(n int, err error) {
 	b.mu.Lock()

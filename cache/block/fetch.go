@@ -77,42 +77,46 @@ func (c *Cache) startLocked(f file, owner *Reader, blocks []*block) {
 
 func (f *fetch) run(ctx context.Context) error {
 	var missing []*block // adjacent, and all but the first are empty
-	for _, b := range f.blocks {
+	for rest := f.blocks; len(rest) > 0; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		n := f.fromDisk(b)
-		if n > 0 {
+		full, found := f.fromDisk(rest)
+		if found {
 			if err := f.download(ctx, missing); err != nil {
 				return err
 			}
 			missing = nil
 		}
-		if n < len(b.buf) {
-			missing = append(missing, b)
+		if rest = rest[full:]; full == 0 || len(rest) > 0 && rest[0].progress() > 0 {
+			missing, rest = append(missing, rest[0]), rest[1:]
 		}
 	}
 	return f.download(ctx, missing)
 }
 
-// fromDisk fills as much of the start of b as the disk has.
-func (f *fetch) fromDisk(b *block) int {
+// fromDisk fills as much of the start of blocks as one read of the disk gives. It returns how many are full, and
+// whether it found any bytes.
+func (f *fetch) fromDisk(blocks []*block) (full int, found bool) {
 	c := f.cache
 	if c.disk == nil {
-		return 0
+		return 0, false
 	}
-	n := c.disk.Read(b.key, b.off, b.buf)
+	n := c.disk.Read(f.file.key, blocks[0].off, buffersOf(blocks)...)
 	if n == 0 {
-		return 0
+		return 0, false
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stats.DiskReadBytes += int64(n)
-	b.publish(n, nil)
-	if n == len(b.buf) {
+	for _, b := range blocks {
+		if b.publish(min(n, len(b.buf)), nil); n < len(b.buf) {
+			break
+		}
 		f.filledLocked(b, true)
+		full, n = full+1, n-len(b.buf)
 	}
-	return n
+	return full, true
 }
 
 // download fills blocks from the store, straight from the connection.

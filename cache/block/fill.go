@@ -107,11 +107,7 @@ func (w *filler) write(f fill) {
 		if run, rest = c.pinResident(rest); len(run) == 0 {
 			return
 		}
-		bufs := make([][]byte, len(run))
-		for i, b := range run {
-			bufs[i] = b.buf
-		}
-		err := c.disk.Write(run[0].key, run[0].off, bufs...)
+		err := c.disk.Write(run[0].key, run[0].off, buffersOf(run)...)
 		c.mu.Lock()
 		for _, b := range run {
 			b.dirty = false

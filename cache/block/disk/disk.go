@@ -87,29 +87,41 @@ func (c *Cache) Limit() int64 { return c.limit }
 // Used returns about how many bytes it takes now.
 func (c *Cache) Used() int64 { return c.used.Load() }
 
-// Read fills buf with the bytes at off, as far as it has them, and returns how far that is.
-// It may overwrite the rest of buf.
-func (c *Cache) Read(key Key, off int64, buf []byte) int {
+// Read fills bufs, which follow each other from off, as far as it has the bytes in that span, and returns how
+// far that is. It may overwrite the rest.
+func (c *Cache) Read(key Key, off int64, bufs ...[]byte) int {
 	fd, err := unix.Open(c.path(key, off), unix.O_RDONLY|openFlags, 0)
 	if err != nil {
 		return 0
 	}
 	defer unix.Close(fd)
-	sums := readSums(fd, off, len(buf))
-	buf = buf[:min(len(buf), len(sums)*PageSize)]
-	if len(buf) == 0 {
+	sums := readSums(fd, off)
+	if bufs = head(bufs, len(sums)*PageSize); len(bufs) == 0 {
 		return 0
 	}
-	n, _ := transfer(fd, [][]byte{buf}, off, unix.Preadv) // a failure leaves n short
+	n, _ := transfer(fd, bufs, off, unix.Preadv) // a failure leaves n short
+	_ = unix.Futimes(fd, nil)                    // only the order of eviction depends on it
 	good := 0
-	for page := range slices.Chunk(buf, PageSize) {
-		if good+len(page) > n || checksum(key, off+int64(good), page) != sums[good/PageSize] {
+	for _, buf := range bufs {
+		for page := range slices.Chunk(buf, PageSize) {
+			if good+len(page) > n || checksum(key, off+int64(good), page) != sums[good/PageSize] {
+				return good
+			}
+			good += len(page)
+		}
+	}
+	return good
+}
+
+// head returns the first n bytes of bufs.
+func head(bufs [][]byte, n int) (first [][]byte) {
+	for _, buf := range bufs {
+		if n <= 0 {
 			break
 		}
-		good += len(page)
+		first, n = append(first, buf[:min(len(buf), n)]), n-len(buf)
 	}
-	_ = unix.Futimes(fd, nil) // only the order of eviction depends on it
-	return good
+	return first
 }
 
 // Write stores bufs, which follow each other from off, and evicts what was used longest ago to make room.
@@ -178,8 +190,8 @@ func create(path string) (int, error) {
 
 func sumAt(off int64) int64 { return sumsAt + off%SpanSize/PageSize*sumSize }
 
-// readSums returns the checksums of the pages of n bytes at off, up to the first that is absent.
-func readSums(fd int, off int64, n int) []uint32 {
+// readSums returns the checksums of the pages from off, up to the first that is absent.
+func readSums(fd int, off int64) []uint32 {
 	var header [headerSize]byte
 	if got, _ := unix.Pread(fd, header[:], 0); got < headerSize || string(header[:len(magic)]) != magic {
 		return nil
@@ -187,7 +199,7 @@ func readSums(fd int, off int64, n int) []uint32 {
 	var sums []uint32
 	for field := range slices.Chunk(header[sumAt(off):], sumSize) {
 		sum := binary.LittleEndian.Uint32(field)
-		if sum == 0 || len(sums)*PageSize >= n {
+		if sum == 0 {
 			break
 		}
 		sums = append(sums, sum)
