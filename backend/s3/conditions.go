@@ -74,12 +74,12 @@ func (g *guard) claim(ctx context.Context, lie backend.Cond, willing bool) (done
 	probing := g.probing
 	if probing == nil && willing && *g.fieldLocked(lie) == unknown {
 		g.probing = make(chan struct{})
-		done = func() {
+		done = sync.OnceFunc(func() {
 			g.mu.Lock()
 			defer g.mu.Unlock()
 			close(g.probing)
 			g.probing = nil
-		}
+		})
 	}
 	g.mu.Unlock()
 	if probing != nil {
@@ -128,7 +128,7 @@ func (s *Store) apply(ctx context.Context, w write) error {
 		return err
 	}
 	if endProbe != nil {
-		return w.probe()
+		return w.probe(endProbe)
 	}
 	return w.sendLooked()
 }
@@ -182,8 +182,8 @@ func conditionFailed(err error) bool {
 	return errors.Is(err, backend.ErrChanged) || errors.Is(err, fs.ErrNotExist)
 }
 
-// probe makes w, whose condition has just been seen to hold, and learns from it.
-func (w write) probe() error {
+// probe makes w, whose condition has just been seen to hold, and learns from it. It may call learnt early.
+func (w write) probe(learnt func()) error {
 	lie := w.lie()
 	switch err := w.send(lie); {
 	case err == nil:
@@ -202,6 +202,9 @@ func (w write) probe() error {
 		return w.sendLooked()
 	case !conditionFailed(err):
 		return err
+	case w.removes && errors.Is(err, backend.ErrChanged): // it has no source to blame
+		w.guard.learn(lie, honoured)
+		learnt()
 	}
 	// Only a success now shows that it was the lie that failed, and not the source of a copy.
 	err := w.sendLooked()

@@ -83,9 +83,6 @@ func (fs *FS) Rename(ctx context.Context, who Caller, dir NodeID, name string, n
 }
 
 func (fs *FS) prepare(ctx context.Context, who Caller, r *renaming, toPath string) (err error) {
-	if r.give, err = fs.admit(ctx, who, r.to, backend.Write); err != nil {
-		return err
-	}
 	if r.source, err = fs.find(ctx, r.from); err != nil {
 		return err
 	}
@@ -93,10 +90,16 @@ func (fs *FS) prepare(ctx context.Context, who Caller, r *renaming, toPath strin
 		return syscall.ENOENT
 	}
 	// A temporary file that is renamed before it leaves is no delete, and needs no right to one.
+	var asking errgroup.Group
 	if r.source.file.InStore() {
-		if r.take, err = fs.admit(ctx, who, r.from, backend.Delete); err != nil {
+		asking.Go(func() (err error) {
+			r.take, err = fs.admit(ctx, who, r.from, backend.Delete)
 			return err
-		}
+		})
+	}
+	r.give, err = fs.admit(ctx, who, r.to, backend.Write)
+	if err := cmp.Or(err, asking.Wait()); err != nil {
+		return err
 	}
 	if r.over, err = fs.find(ctx, r.to); err != nil || r.over == nil || r.over == r.source {
 		return err
