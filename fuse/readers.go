@@ -1,6 +1,9 @@
 package fuse
 
 import (
+	"os"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -10,6 +13,8 @@ const (
 	patience = time.Millisecond
 	// crowdSpan is how many requests in a row must come from one thread before it counts as the only caller.
 	crowdSpan = 16
+	// mostIdle is how many readers wait for requests while there are several callers.
+	mostIdle = 2
 )
 
 // readers counts the goroutines that read requests. The kernel wakes those that wait in turn, and a change of thread
@@ -26,7 +31,15 @@ type readers struct {
 	timer      *time.Timer
 }
 
+// spareProcessors makes up for those that waiting readers hold. Without them the runtime keeps taking one back.
+var spareProcessors = sync.OnceFunc(func() {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + mostIdle)
+	}
+})
+
 func (r *readers) start(serve func()) {
+	spareProcessors()
 	r.serve, r.timer = serve, time.AfterFunc(time.Hour, r.check)
 	r.relieve()
 }
@@ -72,7 +85,7 @@ func (r *readers) check() {
 func (r *readers) answered() bool {
 	wanted := int32(1)
 	if r.crowded() {
-		wanted++
+		wanted = mostIdle
 	}
 	for {
 		idle := r.idle.Load()
