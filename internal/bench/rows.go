@@ -71,6 +71,7 @@ import pyarrow.compute as pc, pyarrow.parquet as pq
 print([pc.sum(column).as_py() for column in pq.read_table("data", columns=["c3", "c20"])])'`
 	queryDuckDB = `cd "$SRC" && python3 -c '
 import duckdb
+duckdb.execute("set enable_progress_bar = false")
 print(duckdb.read_parquet("data/*.parquet").aggregate("sum(c3), sum(c20)").fetchall())'`
 
 	makeRepository = `cd data && git init -q && git add . && git -c user.name=b -c user.email=b@example.com commit -qm files &&

@@ -50,7 +50,7 @@ func (s *Server) page(prefix, delimiter, after string, n int) (items []item) {
 	return items
 }
 
-// list serves both versions of the call, with one reply that has the fields of each.
+// list serves both versions of the call.
 func (s *Server) list(w http.ResponseWriter, query url.Values) {
 	limit, err := strconv.Atoi(query.Get("max-keys"))
 	if err != nil || limit < 1 || limit > pageSize {
@@ -68,7 +68,11 @@ func (s *Server) list(w http.ResponseWriter, query url.Values) {
 	if truncated {
 		items = items[:limit]
 		last := items[limit-1].name
-		fmt.Fprintf(&reply, "<NextContinuationToken>%s</NextContinuationToken><NextMarker>%s</NextMarker>", url.QueryEscape(last), encode(last))
+		if query.Has("list-type") {
+			fmt.Fprintf(&reply, "<NextContinuationToken>%s</NextContinuationToken>", url.QueryEscape(last))
+		} else {
+			fmt.Fprintf(&reply, "<NextMarker>%s</NextMarker>", encode(last))
+		}
 	}
 	var prefixes strings.Builder
 	for _, it := range items {
