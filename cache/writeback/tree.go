@@ -117,19 +117,24 @@ func (m *TreeMove) list(ctx context.Context, open []*File) error {
 	if _, known := m.entries[m.from]; !known {
 		m.entries[m.from] = impliedDir(m.from)
 	}
-	if len(queued) == 0 && q.store.Caps(m.from).Flat { // or a mark may be on its way
-		m.describeImplied()
+	if q.store.Caps(m.from).Flat {
+		m.describeImplied(len(queued) == 0)
 	}
 	return m.fit(ctx)
 }
 
 // describeImplied spares a request for the attributes of each directory that was listed without an object.
-func (m *TreeMove) describeImplied() {
+// Unless the tree has settled a mark may be on its way, so then what an earlier move took for bare is asked about too.
+func (m *TreeMove) describeImplied(settled bool) {
 	for path, v := range m.entries {
-		if v.Kind == backend.Dir && v.Attrs == nil && !v.rev.entry().Keyed {
+		switch {
+		case v.Kind != backend.Dir:
+		case settled && v.Attrs == nil && !v.rev.entry().Keyed:
 			v.Attrs = new(backend.Attrs)
-			m.entries[path] = v
+		case !settled && v.Attrs != nil && v.Attrs.Has == 0 && len(v.Attrs.Xattrs) == 0:
+			v.Attrs = nil
 		}
+		m.entries[path] = v
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
@@ -205,4 +206,14 @@ func TestChownThatTheNameNodeWouldRefuse(t *testing.T) {
 	m.fails(`chown nobody $M/f`, "Operation not permitted")
 	m.prints(`stat -c %U:%G $M/f`, "bin:bin")
 	m.stores("f")
+}
+
+func TestImpliedDirectoryKeepsAMarkThatItGetsBetweenTwoRenames(t *testing.T) {
+	t.Parallel()
+	b := newBucket(t)
+	b.seed("a/f")
+	m := mountProxied(t, b, testcluster.Faults{Latency: 50 * time.Millisecond})
+	m.run(`mv $M/a $M/b; chmod 600 $M/b/f; mv $M/b $M/c`)
+	m.afresh()
+	m.prints(`stat -c %a $M/c/f`, "600")
 }
