@@ -151,6 +151,14 @@ func TestALostPageOfAListingIsAskedForAgain(t *testing.T) {
 	}
 }
 
+func TestADirectoryThatAnotherRemovesMeanwhileIsNoError(t *testing.T) {
+	t.Parallel()
+	dir, r, s := relayed(t)
+	must(t, dir.Client.MkdirAll(dir.Join("d/child"), 0o755))
+	r.pause("getListing", func() { _ = dir.Client.RemoveAll(dir.Join("d")) }) // if it fails, so does Remove
+	must(t, s.Remove(t.Context(), backend.Ref{Path: "d"}, backend.Dir))
+}
+
 func TestRepeatedPutClearsItsLeftover(t *testing.T) {
 	t.Parallel()
 	dir, r, killed := relayed(t)

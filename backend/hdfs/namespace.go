@@ -93,6 +93,9 @@ func (c *client) removeDir(dir string) error {
 		return err
 	}
 	infos, err := c.page(dir, "")
+	if missing(err) { // another client has just emptied and removed it
+		return nil
+	}
 	if err != nil {
 		return err
 	}
