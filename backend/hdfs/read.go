@@ -44,7 +44,8 @@ func (s *Store) openRange(ctx context.Context, c *client, path string, v version
 	var source io.ReadCloser = f
 	switch {
 	case errors.Is(err, gohdfs.ErrErasureCoded):
-		if byID, source, err = false, http.NoBody, c.holds(path, v); err == nil && n > 0 {
+		byID, source = false, http.NoBody // WebHDFS goes by the path
+		if err = c.holds(path, v); err == nil && n > 0 {
 			source, err = s.openStriped(ctx, c, path, off, n)
 		}
 	case err != nil:
